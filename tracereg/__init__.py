@@ -1,0 +1,3 @@
+"""R-style low-rank modelling."""
+
+__version__ = "0.1.0"

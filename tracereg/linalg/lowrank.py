@@ -1,0 +1,63 @@
+"""Singular value decompositions and the hard thresholding that every design shares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracereg.linalg.arrays import Array
+
+
+@dataclass(frozen=True)
+class LowRank:
+    """The matrix ``left @ diag(values) @ right.T``, with values in decreasing order."""
+
+    left: Array
+    values: Array
+    right: Array
+
+    @property
+    def rank(self) -> int:
+        return len(self.values)
+
+    def truncate(self, rank: int) -> LowRank:
+        return LowRank(self.left[:, :rank], self.values[:rank], self.right[:, :rank])
+
+    def dense(self) -> Array:
+        return (self.left * self.values) @ self.right.T
+
+    def oriented(self) -> LowRank:
+        """The same matrix with the signs of `component_signs`."""
+        signs = component_signs(self.right)
+        return LowRank(self.left * signs, self.values, self.right * signs)
+
+
+def svd(matrix: Array) -> LowRank:
+    """Thin decomposition of a dense matrix."""
+    if matrix.shape[0] < matrix.shape[1]:
+        # LAPACK is several times faster on the tall orientation.
+        tall = svd(matrix.T)
+        return LowRank(tall.right, tall.values, tall.left)
+    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    return LowRank(left, values, right.T)
+
+
+def svd_of_product(left: Array, right: Array) -> LowRank:
+    """Decomposition of ``left @ right.T`` that never forms the product."""
+    (left_basis, left_factor), (right_basis, right_factor) = np.linalg.qr(left), np.linalg.qr(right)
+    core = svd(left_factor @ right_factor.T)
+    return LowRank(left_basis @ core.left, core.values, right_basis @ core.right)
+
+
+def rank_at(values: Array, threshold: float) -> int:
+    """Hard thresholding: the number of non-zero singular values at or above the threshold."""
+    return int(np.count_nonzero((values >= threshold) & (values > 0)))
+
+
+def component_signs(loadings: Array) -> Array:
+    """Signs that make each column's largest entry in absolute value positive.
+
+    The rule does not depend on the order of the rows, unless two entries tie.
+    """
+    return np.where(loadings.max(axis=0, initial=0) >= -loadings.min(axis=0, initial=0), 1.0, -1.0)
