@@ -1,0 +1,1 @@
+"""Solver pieces for models that are linear in each of two factors."""
