@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracereg.linalg.arrays import Array
+from tracereg.records import record
 
 
-@dataclass(frozen=True)
+@record("low_rank")
 class LowRank:
     """The matrix ``left @ diag(values) @ right.T``, with values in decreasing order."""
 

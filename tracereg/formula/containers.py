@@ -1,0 +1,159 @@
+"""From pandas and polars frames, mappings and arrays to tables with matching rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tracereg.arguments import listing
+from tracereg.formula.table import Table, key_of
+from tracereg.linalg.arrays import Array
+
+
+def library_of(value: Any) -> str:
+    """The package that defines a value's type, found without importing any optional one."""
+    return type(value).__module__.partition(".")[0]
+
+
+def as_table(data: Any) -> Table:
+    """The ``data`` of a formula."""
+    if isinstance(data, pd.DataFrame):
+        # With copy-on-write, a shallow copy is a snapshot that later edits cannot reach.
+        return Table(data.copy(deep=False))
+    if library_of(data) == "polars" and hasattr(data, "get_columns"):
+        columns = {column.name: _from_polars(column) for column in data.get_columns()}
+        return _from_mapping(columns)
+    if isinstance(data, Mapping):
+        return _from_mapping(data)
+    raise TypeError(
+        "data must be a pandas or polars DataFrame or a mapping from names to columns, "
+        f"not {type(data).__name__}."
+    )
+
+
+def _from_polars(column: Any) -> Any:
+    if hasattr(column.dtype, "categories") and type(column.dtype).__name__ == "Enum":
+        return pd.Categorical(column.to_numpy(), column.dtype.categories.to_list())
+    return column.to_numpy()
+
+
+def _from_mapping(data: Mapping) -> Table:
+    variables = {name: _as_variable(value) for name, value in data.items()}
+    indexes = {
+        repr(name): value.index
+        for name, value in variables.items()
+        if isinstance(value, pd.Series | pd.DataFrame)
+    }
+    lengths = {repr(name): len(value) for name, value in variables.items()}
+    index, orders = common_index(indexes, lengths)
+    flat, arrays = {}, {}
+    for name, value in variables.items():
+        if (order := orders.get(repr(name))) is not None:
+            value = value.take(order)
+        if value.ndim == 1:
+            flat[name] = value.array if isinstance(value, pd.Series) else value
+        else:
+            arrays[key_of(name)] = numeric_array(value, repr(name))
+    return Table(pd.DataFrame(flat, index=index, copy=False), arrays, labelled=bool(indexes))
+
+
+def _as_variable(value: Any) -> Any:
+    if library_of(value) == "polars":
+        return _from_polars(value)
+    if library_of(value) == "pandas" and np.ndim(value):
+        return _unstacked(value)
+    if isinstance(value, np.ndarray):
+        return _unstacked(np.atleast_1d(_unmasked(value)))
+    # pandas keeps the numbers in a list of mixed values as numbers, where NumPy makes them text.
+    items = list(value) if pd.api.types.is_list_like(value) else [value]
+    return np.asarray(items) if items and np.ndim(items[0]) else pd.Series(items).array
+
+
+def _unstacked(value: Any) -> Any:
+    """A column whose entries are arrays, as one array."""
+    if value.ndim == 1 and value.dtype == object and len(value):
+        first = next(iter(value))
+        if isinstance(first, np.ndarray) and all(np.shape(x) == first.shape for x in value):
+            return np.stack(list(value))
+    return value
+
+
+def _unmasked(array: Array) -> Array:
+    if isinstance(array, np.ma.MaskedArray):
+        return array.astype(float if array.dtype.kind in "fiub" else object).filled(np.nan)
+    return np.asarray(array)
+
+
+def numeric_array(value: Any, name: str) -> Array:
+    """An array of real numbers of any shape, not copied if it is one already."""
+    try:
+        array = _unmasked(np.asanyarray(value))
+        if array.dtype.kind not in "fiubO":
+            raise TypeError(f"its type is {array.dtype}")
+        return array.astype(float) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be a regular array of real numbers: {error}") from None
+
+
+def array_table(value: Any, name: str, prefix: str) -> Table:
+    """One argument of an array constructor. Unnamed columns become ``prefix`` 1, 2 and so on."""
+    if isinstance(value, pd.Series):
+        named = value.name is not None
+        return Table(value.to_frame(value.name if named else f"{prefix}1"), named=named)
+    if isinstance(value, pd.DataFrame | Mapping) or hasattr(value, "get_columns"):
+        return as_table(value)
+    if hasattr(value, "toarray"):
+        raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
+    array = _unmasked(np.asanyarray(value))
+    if array.dtype.kind in "US":
+        array = np.asarray(value, dtype=object)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{name} must have one or two dimensions, not shape {array.shape}.")
+    array = array[:, None] if array.ndim == 1 else array
+    names = pd.Index([f"{prefix}{number}" for number in range(1, array.shape[1] + 1)], dtype=object)
+    return Table(pd.DataFrame(array, columns=names, copy=False), labelled=False, named=False)
+
+
+def common_index(
+    indexes: Mapping[str, pd.Index], lengths: Mapping[str, int]
+) -> tuple[pd.Index, dict[str, Array]]:
+    """The row labels that several inputs share, and the order that brings the others into line."""
+    if len(set(lengths.values())) > 1:
+        first_of_length = {length: name for name, length in reversed(list(lengths.items()))}
+        found = listing(f"{name} has {length:,}" for length, name in first_of_length.items())
+        raise ValueError(f"The inputs must have the same number of rows, but {found}.")
+    if not indexes:
+        return pd.RangeIndex(next(iter(lengths.values()), 0)), {}
+    (leader, index), orders = next(iter(indexes.items())), {}
+    for name, other in indexes.items():
+        if other.equals(index):
+            continue
+        unique = index.is_unique and other.is_unique
+        if not unique or (order := other.get_indexer(index)).min() < 0:
+            raise ValueError(
+                f"{leader} and {name} have different row labels. To match their rows by position, "
+                "call reset_index(drop=True) on both, or pass one as an array."
+            )
+        orders[name] = order
+    return index, orders
+
+
+def align(tables: Mapping[str, Table]) -> dict[str, Table]:
+    """The tables with their rows matched by label where they have labels, else by position."""
+    index, orders = common_index(
+        {name: table.index for name, table in tables.items() if table.labelled},
+        {name: len(table) for name, table in tables.items()},
+    )
+    aligned = {}
+    for name, table in tables.items():
+        if name in orders:
+            arrays = {key: array[orders[name]] for key, array in table.arrays.items()}
+            table = Table(table.frame.take(orders[name]), arrays, named=table.named)
+        elif not table.labelled:
+            # These frames are our own wrappers, never the user's.
+            table.frame.index = index
+        aligned[name] = table
+    return aligned

@@ -1,0 +1,335 @@
+"""From the text of a formula to lists of terms.
+
+Sums are handled here, at the cost of a dictionary entry for each column. patsy expands whatever
+has another operator in it.
+"""
+
+from __future__ import annotations
+
+import ast
+import fnmatch
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, TypeAlias
+
+import patsy
+
+from tracereg.formula import expression
+from tracereg.formula.expression import Expression
+from tracereg.formula.table import Table, key_of
+from tracereg.formula.tokens import Token, call, closing, scan, split
+
+# A variable is the key of a column or the text of an expression; a term is a product of variables.
+Term: TypeAlias = tuple[str, ...]
+
+MAX_CROSSED_TERMS = 20_000
+_OPERATORS = ("+", "-", "*", "/", ":", "^", "**")
+_SPECIALS = ("Condition", "offset", "lowrank")
+
+
+@dataclass
+class Formula:
+    """A parsed formula. ``lowrank`` and ``by`` hold the arguments of ``lowrank()``."""
+
+    text: str
+    responses: list[str] = field(default_factory=list)
+    terms: list[Term] = field(default_factory=list)
+    intercept: bool = True
+    condition: list[Term] = field(default_factory=list)
+    offsets: list[str] = field(default_factory=list)
+    lowrank: list[list[Term]] = field(default_factory=list)
+    by: str | None = None
+    expressions: dict[str, Expression] = field(default_factory=dict)
+
+    def columns(self, variables: Iterable[str]) -> set[str]:
+        """The columns that these variables read."""
+        columns = set(variables)
+        for text in columns & self.expressions.keys():
+            columns.remove(text)
+            columns.update(self.expressions[text].columns)
+        return columns
+
+
+def variables_of(terms: Iterable[Term]) -> list[str]:
+    return list(dict.fromkeys(variable for term in terms for variable in term))
+
+
+def parse(
+    text: str, table: Table, namespace: Mapping[str, Any], reserved: Iterable[str] = ()
+) -> Formula:
+    """``reserved`` names columns that ``.`` leaves out, beside those with a role in the formula."""
+    if not isinstance(text, str):
+        raise TypeError(f"The formula must be a string such as 'y ~ x', not {type(text).__name__}.")
+    sides = [tokens for _, tokens in split(scan(text, table), "~")]
+    if len(sides) != 2 or not all(sides):
+        raise ValueError(f"A formula has the form 'responses ~ terms'; found {text!r}.")
+    parser = _Parser(Formula(text), table, namespace, set(reserved))
+    parser.read_responses(sides[0])
+    parser.read_right_side(sides[1])
+    return parser.formula
+
+
+@dataclass
+class _Parser:
+    formula: Formula
+    table: Table
+    namespace: Mapping[str, Any]
+    reserved: set[str]
+
+    def read_responses(self, tokens: list[Token]) -> None:
+        self.formula.responses = responses = self._responses(tokens)
+        distinct = set(responses)
+        if len(distinct) < len(responses):
+            self.formula.responses = list(dict.fromkeys(responses))
+        self.reserved |= self.formula.columns(distinct)
+
+    def _responses(self, tokens: list[Token]) -> list[str]:
+        responses: list[str] = []
+        for sign, summand in split(tokens, "+", "-"):
+            name, inside = call(self._present(summand))
+            if sign == "-" or (len(summand) > 1 and len(list(split(summand, *_OPERATORS))) > 1):
+                written = self._source(tokens)
+                raise ValueError(
+                    f"The left side {written!r} may only list responses, joined by +. "
+                    f"For arithmetic write I({written})."
+                )
+            if name == "cbind":
+                responses += [key for _, each in split(inside, ",") for key in self._bound(each)]
+            elif summand[0].is_symbol("(") and closing(summand, 0) == len(summand) - 1:
+                responses += self._responses(summand[1:-1])
+            elif summand[0].is_symbol("."):
+                raise ValueError("'.' belongs on the right side. Choose responses with cols().")
+            else:
+                responses += self._variables(summand)
+        return responses
+
+    def _bound(self, tokens: list[Token]) -> list[str]:
+        """An argument of cbind, in which operators are arithmetic, as in R."""
+        return self._variables(self._present(tokens))
+
+    def read_right_side(self, tokens: list[Token]) -> None:
+        formula, ordinary, deferred = self.formula, [], []
+        for sign, summand in self._summands(tokens):
+            name, inside = call(summand)
+            if len(summand) == 1 and summand[0].kind == "number" and summand[0].text in ("0", "1"):
+                formula.intercept = (summand[0].text == "1") == (sign != "-")
+            elif name not in _SPECIALS:
+                ordinary.append((sign, summand))
+            elif sign == "-":
+                raise ValueError(f"{name}() cannot be subtracted.")
+            elif name == "lowrank":
+                deferred.append(inside)
+            else:
+                self._read_special(name, self._present(inside))
+        self._read_lowrank(deferred, ordinary)
+        formula.terms = self._sum(ordinary)
+        self._reject_unnamed(tokens)
+        self._reject_responses_on_the_right()
+
+    def _read_special(self, name: str, inside: list[Token]) -> None:
+        if name == "offset":
+            self.formula.offsets += (variables := self._variables(inside))
+        else:
+            terms = self._sum(self._summands(inside))
+            self.formula.condition = _in_order([*self.formula.condition, *terms])
+            variables = variables_of(terms)
+        self.reserved |= self.formula.columns(variables)
+
+    def _read_lowrank(self, calls: list[list[Token]], ordinary: list) -> None:
+        if len(calls) > 1:
+            raise ValueError("A formula can have only one lowrank() term.")
+        arguments = []
+        for _, argument in split(calls[0], ",") if calls else ():
+            if len(argument) > 2 and argument[1].is_symbol("="):
+                if argument[0].text != "by":
+                    raise ValueError(f"lowrank() has no argument {argument[0].text!r}, only by=.")
+                self.formula.by = self._variables(argument[2:])[0]
+                self.reserved |= self.formula.columns([self.formula.by])
+            else:
+                arguments.append(self._present(argument))
+        if any(token.is_symbol(".") for argument in arguments for token in argument):
+            self.reserved |= {t.text for _, each in ordinary for t in each if t.kind == "column"}
+        self.formula.lowrank = [self._sum(self._summands(argument)) for argument in arguments]
+        for terms in self.formula.lowrank:
+            self.reserved |= self.formula.columns(variables_of(terms))
+
+    def _reject_unnamed(self, tokens: list[Token]) -> None:
+        """A saved index comes back from read_csv as 'Unnamed: 0', and is no predictor."""
+        written = {token.text for token in tokens}
+        for key in variables_of(chain(self.formula.terms, *self.formula.lowrank)):
+            if key.startswith("Unnamed: ") and key not in written:
+                raise ValueError(
+                    f"The formula reaches the column {key!r}, which had no header in the file. "
+                    "Drop it, or read the file with index_col=0 if it holds row labels."
+                )
+
+    def _reject_responses_on_the_right(self) -> None:
+        formula = self.formula
+        right = variables_of(chain(formula.terms, formula.condition, *formula.lowrank))
+        # A baseline may stand on both sides, as in I(after - before) ~ before.
+        alone = {
+            read.columns[0]
+            for text, read in formula.expressions.items()
+            if len(read.columns) == 1 and text in formula.responses
+        }
+        on_right = formula.columns(right).union(right)
+        if both := on_right.intersection(formula.responses) | (on_right & alone):
+            raise ValueError(
+                f"{min(both)!r} is a response and also stands on the right side. Remove it from one."
+            )
+
+    def _summands(self, tokens: list[Token]) -> list[tuple[str, list[Token]]]:
+        summands = list(split(tokens, "+", "-"))
+        if len(summands) > 1 and not summands[0][1]:
+            del summands[0]
+        return [(sign, self._present(summand)) for sign, summand in summands]
+
+    def _sum(self, summands: list[tuple[str, list[Token]]]) -> list[Term]:
+        terms: dict[Any, Term] = {}
+        for sign, summand in summands:
+            for term in self._terms(summand):
+                if sign == "-":
+                    terms.pop(_identity(term), None)
+                else:
+                    terms.setdefault(_identity(term), term)
+        return sorted(terms.values(), key=len)
+
+    def _terms(self, tokens: list[Token]) -> list[Term]:
+        if len(tokens) == 1 or call(tokens)[0]:
+            return [(variable,) for variable in self._variables(tokens)]
+        aliases: dict[str, str] = {}
+        try:
+            description = patsy.ModelDesc.from_formula(f"0 + {self._algebra(tokens, aliases)[0]}")
+        except patsy.PatsyError as error:
+            raise ValueError(f"Cannot read {self._source(tokens)!r}: {error.message}.") from None
+        variables = {alias: variable for variable, alias in aliases.items()}
+        terms = [term for term in description.rhs_termlist if term.factors]
+        return [tuple(variables[factor.code] for factor in term.factors) for term in terms]
+
+    def _algebra(self, tokens: list[Token], aliases: dict[str, str]) -> tuple[str, int]:
+        """The tokens in patsy's language, with an alias for each variable, and a bound on the
+        number of terms."""
+        text, total, count = "", 0, 1
+        for operator, operand in split(tokens, *_OPERATORS):
+            operand = self._present(operand)
+            if operator in ("^", "**"):
+                power = self._power(operand)
+                text, count = f"{text}**{power}", min(count**power, 2**count)
+                continue
+            piece, size = self._operand(operand, aliases)
+            text += f" {operator} {piece}"
+            total, count = (
+                (total + count, size) if operator in ("+", "-") else (total, count * size)
+            )
+        if total + count > MAX_CROSSED_TERMS:
+            raise ValueError(
+                f"{self._source(tokens)!r} crosses too many variables; the limit is "
+                f"{MAX_CROSSED_TERMS:,} products."
+            )
+        return text, total + count
+
+    def _power(self, tokens: list[Token]) -> int:
+        if len(tokens) > 1 or not tokens[0].text.isdecimal():
+            raise ValueError("In a formula ^ crosses terms. For a power write I(x^0.5).")
+        return min(int(tokens[0].text), 20)
+
+    def _operand(self, tokens: list[Token], aliases: dict[str, str]) -> tuple[str, int]:
+        if tokens[0].is_symbol("(") and closing(tokens, 0) == len(tokens) - 1:
+            text, size = self._algebra(tokens[1:-1], aliases)
+            return f"({text})", size
+        names = [aliases.setdefault(key, f"v{len(aliases)}") for key in self._variables(tokens)]
+        return _balanced_sum(names), len(names)
+
+    def _variables(self, tokens: list[Token]) -> list[str]:
+        """The one variable, or the many, that an operand stands for."""
+        first, (name, inside) = tokens[0], call(tokens)
+        if name == "cols":
+            return self._matching(tokens, inside)
+        if len(tokens) > 1:
+            return [self._expression(tokens)]
+        if first.is_symbol("."):
+            return self._remaining()
+        if first.kind == "number" and (first.text in ("0", "1") or first.text not in self.table):
+            raise ValueError(
+                f"The number {first.text} cannot stand here. Put arithmetic inside I(), and a "
+                "column named by a number in `backticks`."
+            )
+        if first.text not in self.table:
+            raise self.table.unknown(first.text)
+        return [first.text]
+
+    def _remaining(self) -> list[str]:
+        keys = [key for key in (*self.table.keys, *self.table.arrays) if key not in self.reserved]
+        if not keys:
+            raise ValueError("'.' stands for no column: all of them have another role.")
+        return keys
+
+    def _matching(self, tokens: list[Token], inside: list[Token]) -> list[str]:
+        keys: list[str] = []
+        for pattern in _flattened(self._constant(tokens, inside)):
+            key = key_of(pattern)
+            if key in self.table:
+                keys.append(key)
+            elif found := list(filter(re.compile(fnmatch.translate(key)).match, self.table.keys)):
+                keys += found
+            else:
+                raise self.table.unknown(key)
+        if not keys:
+            raise ValueError(f"{self._source(tokens)} selects no column.")
+        return keys
+
+    def _constant(self, tokens: list[Token], inside: list[Token]) -> Any:
+        code = f"[{self._source(inside) if inside else ''}]"
+        try:
+            names = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
+            return eval(
+                code, {name: self.namespace[name] for name in names if name in self.namespace}
+            )
+        except Exception as error:
+            raise ValueError(
+                f"Cannot read {self._source(tokens)}: {error}. It takes patterns in quotes, as in "
+                "cols('y*'), or a list of names."
+            ) from error
+
+    def _expression(self, tokens: list[Token]) -> str:
+        new = expression.build(self._source(tokens), tokens, self.table, self.namespace)
+        for known in self.formula.expressions.values():
+            if (known.code, known.columns) == (new.code, new.columns):
+                return known.text
+        self.formula.expressions[new.text] = new
+        return new.text
+
+    def _present(self, tokens: list[Token]) -> list[Token]:
+        if not tokens:
+            raise ValueError("The formula has an operator or a bracket with nothing beside it.")
+        return tokens
+
+    def _source(self, tokens: list[Token]) -> str:
+        return self.formula.text[tokens[0].start : tokens[-1].end]
+
+
+def _identity(term: Term) -> Any:
+    return term if len(term) == 1 else frozenset(term)
+
+
+def _in_order(terms: list[Term]) -> list[Term]:
+    """Each term once, main effects before interactions, as in R."""
+    return sorted({_identity(term): term for term in terms}.values(), key=len)
+
+
+def _balanced_sum(names: list[str]) -> str:
+    """patsy recurses once for each operator in a flat sum, and would run out of stack."""
+    if len(names) == 1:
+        return names[0]
+    half = len(names) // 2
+    return f"({_balanced_sum(names[:half])} + {_balanced_sum(names[half:])})"
+
+
+def _flattened(patterns: list[Any]) -> list[Any]:
+    nested = (
+        item if isinstance(item, Iterable) and not isinstance(item, str) else [item]
+        for item in patterns
+    )
+    return [pattern for group in nested for pattern in group]

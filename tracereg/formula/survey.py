@@ -1,0 +1,147 @@
+"""Learning each variable's type, levels and transform states from the training rows.
+
+What is found in one partition of the rows merges with what is found in another.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from tracereg.formula.coding import Part
+from tracereg.formula.expression import Unlearned
+from tracereg.formula.table import Table
+from tracereg.formula.values import as_level, reject_disguised, reject_unusable
+from tracereg.formula.variables import Variable
+
+MAX_LEVELS = 5_000
+# Below this many rows, a factor whose values all differ may well be meant.
+_FEW_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A numeric variable, or one that is used as it is."""
+
+    width: int = 1
+    rowwise: bool = True
+
+    def merge(self, other: Quantity) -> Quantity:
+        return replace(self, rowwise=self.rowwise and other.rowwise)
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A categorical variable. ``order`` is the order of levels that the user declared, if any."""
+
+    name: str
+    counts: dict[Any, int]
+    is_text: bool
+    order: tuple[Any, ...] | None
+    reference: Any = None
+    contrast: Any = None
+    rowwise: bool = True
+
+    def __post_init__(self) -> None:
+        if len(self.counts) > MAX_LEVELS:
+            if self.is_text:
+                reject_disguised(dict(zip(self.counts, [1] * MAX_LEVELS, strict=False)), self.name)
+            raise ValueError(
+                f"{self.name!r} has {len(self.counts):,} or more levels; the limit is "
+                f"{MAX_LEVELS:,}. If it is an identifier, leave it out; if not, pool rare levels."
+            )
+
+    def merge(self, other: Levels) -> Levels:
+        return replace(
+            self,
+            counts=Counter(self.counts) + Counter(other.counts),
+            order=self.order if self.order == other.order else None,
+            rowwise=self.rowwise and other.rowwise,
+        )
+
+    def arranged(self, table: Table) -> list[Any]:
+        """The levels that occur, the reference level first."""
+        if self.is_text:
+            self._check_text(table)
+        levels = self._declared() if self.order else _in_order(self.counts)
+        if self.reference is None:
+            return levels
+        if self.reference not in levels:
+            raise ValueError(f"In {self.name}, no row has the reference level {self.reference!r}.")
+        return sorted(levels, key=lambda level: level != self.reference)
+
+    def _declared(self) -> list[Any]:
+        assert self.order is not None
+        if extra := self.counts.keys() - set(self.order):
+            raise ValueError(f"In {self.name}, levels= lacks the value {_in_order(extra)[0]!r}.")
+        return [level for level in dict.fromkeys(self.order) if level in self.counts]
+
+    def _check_text(self, table: Table) -> None:
+        reject_disguised(
+            self.counts, self.name, table.column(self.name) if self.name in table else None
+        )
+        if len(self.counts) > _FEW_ROWS and max(self.counts.values()) == 1:
+            raise ValueError(
+                f"Column {self.name!r} has a different value in every row, like an identifier. "
+                f"Leave it out with '- {self.name}', or write C({self.name}) if it is meant."
+            )
+
+
+def _in_order(levels: Any) -> list[Any]:
+    try:
+        return sorted(levels)
+    except TypeError:
+        return sorted(levels, key=str)
+
+
+Finding = Quantity | Levels | Unlearned
+
+
+def open_questions(part: Part, table: Table) -> list[str]:
+    """The variables that cannot be coded from the types of the columns alone."""
+    bare = part.variables
+    if part.expressions:
+        bare = [name for name in bare if name not in part.expressions]
+    others = table.split(bare)[1]
+    if part.kind != "terms":
+        others = [name for name in others if name in table.arrays]
+    return [*others, *part.expressions]
+
+
+def examine(name: str, part: Part, table: Table) -> Finding:
+    try:
+        variable = Variable.read(name, table, part.expressions.get(name))
+    except Unlearned as reached:
+        return reached
+    if part.kind in ("labels", "array"):
+        return Quantity(rowwise=variable.is_rowwise())
+    if part.kind == "numbers" or (kind := variable.kind) == "number":
+        return Quantity(variable.matrix(part.optional).shape[1], variable.is_rowwise())
+    reject_unusable(kind, name)
+    declared, order = variable.declared, None
+    if declared and declared.levels:
+        order = declared.levels
+    elif isinstance(variable.values.dtype, pd.CategoricalDtype):
+        order = tuple(variable.values.cat.categories.tolist())
+    return Levels(
+        name,
+        variable.factorized().counts(),
+        is_text=kind == "text",
+        order=order and tuple(map(as_level, order)),
+        reference=declared and declared.reference,
+        contrast=declared and declared.contrast,
+        rowwise=variable.is_rowwise(),
+    )
+
+
+def merge_findings(first: dict[Any, Any], second: dict[Any, Any]) -> dict[Any, Finding]:
+    """Findings by (role, variable). A partition without complete rows has none."""
+    if not (first and second):
+        return first or second
+    for key, finding in first.items():
+        if type(finding) is not type(second[key]):
+            raise TypeError(f"{key[1]!r} is numeric in some partitions and not in others.")
+    return {key: finding.merge(second[key]) for key, finding in first.items()}

@@ -1,0 +1,108 @@
+"""Splitting a formula into tokens. Wherever the text spells a column's name, that name wins."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tracereg.formula.table import Table, key_of
+
+_TOKEN = re.compile(
+    r"""`(?P<quoted>[^`]*)`
+      | Q\(\s*(?P<quote>['"])(?P<wrapped>.*?)(?P=quote)\s*\)
+      | (?P<string>'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")
+      | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?![\w.])
+      | (?P<name>\.?\w[\w.]*)
+      | (?P<symbol>\*\*|[=!<>]=|\S)""",
+    re.VERBOSE,
+)
+_SPACE = re.compile(r"\s*")
+# After a column's name, these mean that it was only the start of a word, a function or a keyword.
+_CONTINUES = re.compile(r"\w|\s*\(|\s*=(?!=)")
+_NEVER_STARTS_A_NAME = set("`'\"~+-*/:^(),[]=")
+OPENING, CLOSING = "([{", ")]}"
+
+
+class Token(NamedTuple):
+    """``kind`` is column, name, number, string or symbol; ``start`` and ``end`` locate it."""
+
+    kind: str
+    text: str
+    start: int
+    end: int
+
+    def is_symbol(self, *symbols: str) -> bool:
+        return self.kind == "symbol" and self.text in symbols
+
+
+def scan(formula: str, table: Table) -> list[Token]:
+    lengths = sorted({*map(len, table.keys), *map(len, table.arrays)} - {0}, reverse=True)
+    tokens, position = [], 0
+    while (position := _SPACE.match(formula, position).end()) < len(formula):  # type: ignore[union-attr]
+        token = _plain_token(formula, position)
+        if formula[position] not in _NEVER_STARTS_A_NAME:
+            token = _column_token(formula, token, table, lengths) or token
+        tokens.append(token)
+        position = token.end
+    return tokens
+
+
+def _plain_token(formula: str, position: int) -> Token:
+    match = _TOKEN.match(formula, position)
+    assert match is not None
+    assert match.lastgroup is not None
+    if match.lastgroup in ("quoted", "wrapped"):
+        return Token("column", key_of(match[match.lastgroup]), *match.span())
+    if match[0] in "`'\"":
+        raise ValueError(f"The formula opens a {match[0]} that it does not close.")
+    return Token(match.lastgroup, match[0], *match.span())
+
+
+def _column_token(formula: str, plain: Token, table: Table, lengths: list[int]) -> Token | None:
+    """The longest column name that starts where ``plain`` does."""
+    for length in lengths:
+        end = plain.start + length
+        key = formula[plain.start : end]
+        if end > len(formula) or key not in table or _CONTINUES.match(formula, end):
+            continue
+        # A bare number is a number until the parser finds it standing where a term belongs.
+        if key == "." or (plain.kind in ("number", "column") and end <= plain.end):
+            return None
+        return Token("column", key, plain.start, end)
+    return None
+
+
+def split(tokens: list[Token], *separators: str) -> Iterator[tuple[str, list[Token]]]:
+    """The stretches between separators outside all brackets, each with the separator before it."""
+    separator, start, depth = "", 0, 0
+    for position, token in enumerate(tokens):
+        if token.kind != "symbol":
+            continue
+        depth += (token.text in OPENING) - (token.text in CLOSING)
+        if depth < 0:
+            break
+        if depth == 0 and token.text in separators:
+            yield separator, tokens[start:position]
+            separator, start = token.text, position + 1
+    if depth:
+        raise ValueError("The formula's brackets do not match.")
+    yield separator, tokens[start:]
+
+
+def closing(tokens: list[Token], opening: int) -> int:
+    """The position of the bracket that closes the one at ``opening``."""
+    depth = 0
+    for position in range(opening, len(tokens)):
+        depth += tokens[position].is_symbol(*OPENING) - tokens[position].is_symbol(*CLOSING)
+        if depth == 0:
+            return position
+    raise ValueError("The formula's brackets do not match.")
+
+
+def call(tokens: list[Token]) -> tuple[str, list[Token]]:
+    """The name and the inside of ``name(...)``, or no name if the tokens are anything else."""
+    is_call = len(tokens) > 2 and tokens[0].kind == "name" and tokens[1].is_symbol("(")
+    if is_call and closing(tokens, 1) == len(tokens) - 1:
+        return tokens[0].text, tokens[2:-1]
+    return "", tokens

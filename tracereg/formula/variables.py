@@ -1,0 +1,114 @@
+"""The values of one variable, a column or an expression, on the rows of a table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tracereg.formula.containers import numeric_array
+from tracereg.formula.expression import Expression
+from tracereg.formula.functions import Categories
+from tracereg.formula.table import Table
+from tracereg.formula.values import Factorized, as_numbers, kind_of, trimmed
+from tracereg.linalg.arrays import Array
+
+
+@dataclass(frozen=True)
+class Variable:
+    """``values`` is a Series or an array of more dimensions; ``declared`` is set by ``C()``."""
+
+    name: str
+    values: Any
+    table: Table
+    expression: Expression | None = None
+    declared: Categories | None = None
+
+    @classmethod
+    def read(cls, name: str, table: Table, expression: Expression | None) -> Variable:
+        if expression is None:
+            return cls(name, table.column(name), table)
+        values = expression.evaluate(table)
+        declared = values if isinstance(values, Categories) else None
+        values = declared.values if declared else values
+        if np.shape(values)[:1] != (len(table),):
+            raise ValueError(f"The term {name} must give one value for each row of the data.")
+        values = pd.Series(values) if np.ndim(values) == 1 else numeric_array(values, name)
+        return cls(name, values, table, expression, declared)
+
+    @property
+    def kind(self) -> str:
+        if self.declared:
+            return "category"
+        return kind_of(self.values) if self.values.ndim == 1 else "number"
+
+    def array(self, holes_allowed: bool = False) -> Array:
+        """The values as numbers, of whatever shape."""
+        if self.declared:
+            raise TypeError(f"{self.name} must be numeric here, but it is a category.")
+        values = as_numbers(self.values, self.name) if self.values.ndim == 1 else self.values
+        if self.expression:
+            undefined = ~np.isfinite(values).reshape(len(values), -1).all(axis=1)
+            if holes_allowed:
+                undefined &= ~self.table.missing(self.expression.columns)
+            self._reject(undefined)
+        return values
+
+    def matrix(self, holes_allowed: bool = False) -> Array:
+        values = self.array(holes_allowed)
+        if values.ndim > 2:
+            raise ValueError(
+                f"{self.name!r} holds an array of shape {values.shape[1:]} for each row. Such a "
+                f"predictor belongs in TraceRegression, as lowrank({self.name})."
+            )
+        return values.reshape(len(values), -1).astype(float, copy=False)
+
+    def factorized(self) -> Factorized:
+        self._require_flat()
+        if self.expression is None:
+            return self.table.factorized(self.name)
+        found = Factorized.of(self.values)
+        self._reject(found.codes < 0)
+        return found
+
+    def labels(self) -> pd.Series:
+        self._require_flat()
+        if self.expression:
+            self._reject(self.values.isna().to_numpy())
+        return trimmed(self.values).set_axis(self.table.index)
+
+    def _require_flat(self) -> None:
+        if self.values.ndim > 1:
+            raise ValueError(f"{self.name!r} must hold one label for each row, not an array.")
+
+    def _reject(self, undefined: Array) -> None:
+        if undefined.any():
+            raise ValueError(
+                f"The term {self.name} is infinite or undefined in {undefined.sum():,} of "
+                f"{len(undefined):,} rows (first: row {self.table.row_label(int(undefined.argmax()))}"
+                "). Change the term, or set those values to NaN to drop the rows."
+            )
+
+    def is_rowwise(self) -> bool:
+        """Whether the rows with the extreme values get the same values when computed alone."""
+        if self.expression is None:
+            return True
+        numeric = self.kind in ("number", "boolean")
+        whole = self.array(True) if numeric else self.values.to_numpy()
+        score = np.nan_to_num(whole) if numeric else pd.factorize(whole)[0]
+        score = score.reshape(len(score), -1)[:, 0]
+        for row in {int(score.argmin()), int(score.argmax())}:
+            try:
+                alone = Variable.read(self.name, self.table.take(np.array([row])), self.expression)
+                if numeric:
+                    slack = 1e-9 * np.abs(score).max()
+                    same = np.allclose(alone.array(True)[0], whole[row], 1e-9, slack, True)
+                else:
+                    same = alone.values.iloc[0] == whole[row]
+            except (TypeError, ValueError):
+                return False
+            if not same:
+                return False
+        return True

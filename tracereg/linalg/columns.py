@@ -1,0 +1,133 @@
+"""A matrix that is never copied whole: blocks side by side, read a few rows at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tracereg.arguments import check_size
+from tracereg.linalg.arrays import Array
+from tracereg.records import record
+
+Rows: TypeAlias = slice | Array
+
+# Small enough for a chunk to be still in the cache when BLAS reads it.
+CHUNK_CELLS = 400_000
+
+
+def chunks(length: int, width: int, least: int = 1) -> Iterator[slice]:
+    """Slices that cover ``range(length)``, each of about `CHUNK_CELLS` cells."""
+    step = max(CHUNK_CELLS // max(width, 1), least)
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+@record("product")
+class Product:
+    """All products of one column from each factor, as in an interaction; the first runs fastest.
+
+    A factor is a matrix, or level codes with the contrast matrix that they index.
+    """
+
+    factors: tuple[Array, ...]
+    contrasts: tuple[Array | None, ...]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        pairs = zip(self.factors, self.contrasts, strict=True)
+        widths = ((values if contrast is None else contrast).shape[1] for values, contrast in pairs)
+        return len(self.factors[0]), prod(widths)
+
+    def __getitem__(self, rows: Rows) -> Array:
+        first, *others = (
+            values[rows] if contrast is None else contrast[values[rows]]
+            for values, contrast in zip(self.factors, self.contrasts, strict=True)
+        )
+        for other in others:
+            width = first.shape[1] * other.shape[1]
+            first = (other[:, :, None] * first[:, None, :]).reshape(len(first), width)
+        return first
+
+
+@record("selected")
+class Selected:
+    """Some rows of a block."""
+
+    block: Block
+    rows: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.block.shape[1]
+
+    def __getitem__(self, rows: Rows) -> Array:
+        return self.block[self.rows[rows]]
+
+
+Block: TypeAlias = Array | Product | Selected
+
+
+@record("columns")
+class Columns:
+    """Blocks of columns with the same rows, which may be views of the user's data."""
+
+    blocks: tuple[Block, ...]
+    length: int
+
+    @classmethod
+    def of(cls, *blocks: Array) -> Columns:
+        return cls(blocks, len(blocks[0]))
+
+    @cached_property
+    def width(self) -> int:
+        return sum(block.shape[1] for block in self.blocks)
+
+    def beside(self, *others: Columns) -> Columns:
+        return Columns(sum((other.blocks for other in others), self.blocks), self.length)
+
+    def take(self, rows: Array) -> Columns:
+        """The rows at these positions."""
+        return Columns(tuple(Selected(block, rows) for block in self.blocks), len(rows))
+
+    def spans(self) -> Iterator[tuple[slice, Block]]:
+        """Each block with the columns that it fills."""
+        start = 0
+        for block in self.blocks:
+            yield slice(start, start := start + block.shape[1]), block
+
+    def read(self, rows: slice, shift: Array | None = None, out: Array | None = None) -> Array:
+        """A float copy of some rows, less ``shift``."""
+        if out is None:
+            out = np.empty((len(range(self.length)[rows]), self.width), order=self.order)
+        for span, block in self.spans():
+            if shift is None:
+                out[:, span] = block[rows]
+            else:
+                np.subtract(block[rows], shift[span], out=out[:, span])
+        return out
+
+    @cached_property
+    def order(self) -> Any:
+        """The memory order in which most of the columns can be copied without transposing."""
+        by_row = sum(
+            block.shape[1]
+            for block in self.blocks
+            if block.shape[1] > 1 and block[:2].strides[0] > block[:2].strides[1]
+        )
+        return "C" if 2 * by_row > self.width else "F"
+
+    def dense(self) -> Array:
+        """All rows as a new float array."""
+        check_size(self.length, self.width, "The design", "Use fewer terms or fewer levels.")
+        return self.read(slice(None))
+
+    def times(self, matrix: Array, shift: Array | None = None) -> Array:
+        """``(self - shift) @ matrix``."""
+        check_size(self.length, matrix.shape[1], "The result", "Pass fewer rows at a time.")
+        product = np.empty((self.length, matrix.shape[1]))
+        for rows in chunks(self.length, self.width, least=256):
+            np.matmul(self.read(rows, shift), matrix, out=product[rows])
+        return product

@@ -1,0 +1,24 @@
+"""Dataclasses that can be saved, each under a name that outlives its place in the code."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar, dataclass_transform
+
+T = TypeVar("T")
+
+RECORD_TYPES: dict[str, type] = {}
+RECORD_NAMES: dict[type, str] = {}
+
+
+@dataclass_transform()
+def record(name: str, *, frozen: bool = True) -> Callable[[type[T]], type[T]]:
+    """Make a dataclass that `tracereg.storage` writes as ``name`` and its fields.
+
+    The name and the field names are part of the file format: changing either needs a migration.
+    """
+
+    def register(cls: type[T]) -> type[T]:
+        RECORD_TYPES[name], RECORD_NAMES[cls] = cls, name
+        return dataclass(frozen=frozen, eq=False, repr=frozen)(cls)
+
+    return register

@@ -1,0 +1,57 @@
+"""Plots of a matrix and of its spectrum, which every model has."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tracereg.report.plots.canvas import (
+    ACCENT,
+    DROPPED,
+    KEPT,
+    axes,
+    literal,
+    name_ticks,
+    whole_ticks,
+)
+
+_PAST_THE_CUT = 25
+
+
+def spectrum(values: Any, rank: int, threshold: float, noise_level: float, ax: Any = None) -> Any:
+    ax = axes(ax)
+    shown = np.asarray(values)[: rank + _PAST_THE_CUT]
+    numbers = np.arange(1, len(shown) + 1)
+    ax.plot(numbers, shown, color=DROPPED, linewidth=0.8)
+    if rank:
+        ax.plot(numbers[:rank], shown[:rank], "o", color=KEPT, label=f"kept ({rank})")
+    if rank < len(shown):
+        ax.plot(numbers[rank:], shown[rank:], "o", color=DROPPED, mfc="white", label="dropped")
+    if np.isfinite(threshold):
+        ax.axhline(threshold, color=ACCENT, linestyle="--", label="threshold")
+    if np.isfinite(noise_level):
+        ax.axhline(noise_level, color="black", linestyle=":", linewidth=1, label="noise level")
+    # On a linear axis one dominant component would flatten the part where the cut is made.
+    if len(shown) and shown[0] > 30 * threshold > 0:
+        ax.set_yscale("symlog", linthresh=threshold)
+    more = f" (first {len(shown)} of {len(values):,})" if len(shown) < len(values) else ""
+    ax.set(xlabel=f"Component{more}", ylabel="Singular value", ylim=(0, None))
+    whole_ticks(ax.xaxis)
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False)
+    return ax
+
+
+def heat_map(matrix: pd.DataFrame, label: str, ax: Any = None) -> Any:
+    """The matrix in colours that diverge from zero."""
+    ax = axes(ax, (6.4, 4.8))
+    values = matrix.to_numpy()
+    limit = np.nanmax(np.abs(values), initial=0) or 1.0
+    image = ax.imshow(values, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label=label)
+    name_ticks(ax.xaxis, matrix.columns)
+    name_ticks(ax.yaxis, matrix.index, most=24)
+    ax.set(xlabel=literal(matrix.columns.name or ""), ylabel=literal(matrix.index.name or ""))
+    return ax

@@ -1,0 +1,75 @@
+"""Predictions with their uncertainty."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tracereg.results.coefficients import t_quantile
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """What ``get_prediction`` returns.
+
+    Attributes
+    ----------
+    predicted_mean : DataFrame or Series
+    se_mean : DataFrame or Series
+        The standard error of the mean.
+    se_obs : DataFrame or Series
+        The standard error of a new observation, which includes its noise.
+    df : float
+        Degrees of freedom of the t distribution behind the intervals.
+    bounds : tuple of float
+        Means and intervals are clipped to this range.
+    """
+
+    predicted_mean: Any
+    se_mean: Any
+    se_obs: Any
+    df: float = np.inf
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> pd.DataFrame:
+        """``lower`` and ``upper`` limits for the mean or, with ``obs``, for a new observation."""
+        mean, errors = map(_flat, (self.predicted_mean, self.se_obs if obs else self.se_mean))
+        margin = t_quantile(alpha, self.df) * errors
+        limits = {"lower": mean - margin, "upper": mean + margin}
+        return pd.DataFrame({x: np.clip(y, *self.bounds) for x, y in limits.items()}, self._index())
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A row for each prediction, with statsmodels' columns.
+
+        These are ``mean``, ``mean_se``, ``mean_ci_lower``, ``mean_ci_upper``, ``obs_ci_lower`` and
+        ``obs_ci_upper``. With several responses the rows are indexed by response, then row.
+        """
+        columns = {"mean": np.clip(_flat(self.predicted_mean), *self.bounds)}
+        columns["mean_se"] = _flat(self.se_mean)
+        for prefix in ("mean", "obs"):
+            limits = self.conf_int(prefix == "obs", alpha)
+            columns |= {f"{prefix}_ci_{side}": limits[side].to_numpy() for side in limits}
+        return pd.DataFrame(columns, limits.index, copy=False)
+
+    def _index(self) -> pd.Index:
+        mean = self.predicted_mean
+        if mean.ndim == 1:
+            return mean.index
+        rows = np.tile(np.arange(len(mean)), mean.shape[1])
+        inner = mean.index
+        if not isinstance(inner, pd.MultiIndex):
+            inner = pd.MultiIndex.from_arrays([inner])
+        codes, responses = mean.columns.to_flat_index().factorize()
+        return pd.MultiIndex(
+            [responses, *inner.levels],
+            [np.repeat(codes, len(mean)), *(level[rows] for level in inner.codes)],
+            names=["response", *inner.names],
+            verify_integrity=False,
+        )
+
+
+def _flat(values: Any) -> np.ndarray:
+    return np.asarray(values).ravel(order="F")
