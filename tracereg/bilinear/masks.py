@@ -1,0 +1,117 @@
+"""Column masks: many regressions whose coefficients are the columns of one low-rank matrix."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from tracereg.bilinear.estimates import Cut, Ordinary, cut_of
+from tracereg.bilinear.gradient import beyond, residual_spectrum, with_components
+from tracereg.bilinear.population import Population
+from tracereg.bilinear.ranks import Request, rank_limit, solve
+from tracereg.bilinear.sweeps import SweepFit, SweepSolver, free_entries, with_one
+from tracereg.bilinear.tasks import TaskMoments, WhitenedTasks
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.columns import chunks
+from tracereg.linalg.lowrank import LowRank, svd_of_product
+
+# A component that was asked for and has collapsed is given this share of its least-squares size.
+_TOKEN = 0.1
+
+
+@dataclass(frozen=True)
+class MaskFit:
+    """The (predictors, tasks) matrix, and the population from which a new task's column comes."""
+
+    matrix: LowRank
+    ordinary: Ordinary
+    cut: Cut
+    population: Population
+    aliased: Array
+
+
+def fit_tasks(moments: TaskMoments, request: Request) -> MaskFit:
+    """Fit all tasks at once, from their sufficient statistics."""
+    limit = rank_limit(moments.cross.shape[1], request.rank)
+    tasks = WhitenedTasks.of(moments)
+    found = solve(partial(SweepSolver, tasks), request)
+    while found.best.collapsed:
+        found = solve(partial(SweepSolver, tasks), replace(request, rank=found.best.rank - 1))
+    fit, p, aliased = found.best, moments.predictors, ~tasks.axes.any(axis=1)
+    loadings = (tasks.axes @ fit.loadings.mean)[:p, :-1]
+    matrix = svd_of_product(loadings, fit.scores.mean)
+    gradient = (moments.scores(fit.coefficients) * ~aliased)[:, :p].T
+    rest = residual_spectrum(matrix, gradient, moments.curvature)
+    tokens = _TOKEN * rest[rest > 0][: max((request.rank or 0) - fit.rank, 0)]
+    if len(tokens):
+        matrix = with_components(matrix, beyond(gradient, matrix), tokens)
+    cut = cut_of(
+        matrix.values,
+        rest[len(tokens) :],
+        found.candidates,
+        converged=found.converged,
+        capped=request.rank is None and fit.rank == limit < min(gradient.shape),
+        padded=len(tokens),
+    )
+    population = fit.population.mapped(loadings.T) if request.shrinks else population_of(matrix)
+    return MaskFit(matrix, _ordinary(fit, request.shrinks), cut, population, aliased)
+
+
+def population_of(matrix: LowRank) -> Population:
+    """The mean and spread of a matrix's columns."""
+    mean = matrix.right.mean(axis=0)
+    centred = matrix.right - mean
+    scores = Population.of(mean, centred.T @ centred / len(centred))
+    return scores.mapped((matrix.left * matrix.values).T)
+
+
+def adapt(population: Population, moments: TaskMoments, scale: float) -> Array:
+    """The (tasks, predictors) coefficients that new tasks' rows suggest, given the population."""
+    root = population.root
+    residual = moments.scores(np.broadcast_to(population.mean, moments.cross.shape))
+    precision = root.T @ moments.gram @ root + scale * np.eye(root.shape[1])
+    # Without noise, a task with few rows leaves the equations singular.
+    scores = np.linalg.pinv(precision, 1e-13, hermitian=True) @ (residual @ root)[:, :, None]
+    return population.mean + scores[:, :, 0] @ root.T
+
+
+def _ordinary(fit: SweepFit, shrunk: bool) -> Ordinary:
+    tasks, dof = fit.tasks, fit.tasks.moments.dof.sum()
+    sides = tasks.predictors + np.count_nonzero(tasks.moments.dof)
+    df_resid = dof - fit.rank * (sides - fit.rank) - (tasks.width - tasks.predictors)
+    if shrunk:
+        # The posterior's spread makes up the sum of squares that fitting has used.
+        df_resid = max(df_resid, dof * fit.rss / fit.expected_rss)
+    scale = fit.rss / df_resid if df_resid > 0 else np.nan
+    axes = tasks.axes[tasks.moments.predictors :, tasks.predictors :]
+    cov = axes @ _covariance(fit, shrunk) @ axes.T if axes.size else np.zeros((len(axes),) * 2)
+    if not shrunk:
+        cov *= scale * fit.weights[0]
+    return Ordinary(axes @ fit.loadings.mean[tasks.predictors :, -1], cov, scale, float(df_resid))
+
+
+def _covariance(fit: SweepFit, shrunk: bool) -> Array:
+    """Of the whitened covariates' coefficients, with scores and loadings integrated out.
+
+    The variational posterior takes the two as independent, which would understate it.
+    """
+    tasks, free = fit.tasks, free_entries(fit.tasks, fit.rank).ravel()
+    scores, weights = with_one(fit.scores), fit.weights[:, None, None]
+    precision = tasks.across(weights * scores.mean[:, :, None] * scores.mean[:, None, :])
+    directions = tasks.axes @ fit.loadings.mean[:, :-1]
+    for part in chunks(len(weights), len(free) * fit.rank):
+        images = weights[part] * (tasks.moments.gram[part] @ directions)
+        spread = fit.scores.cov[part] if shrunk else np.linalg.pinv(directions.T @ images)
+        coupling = np.einsum("tik,tl->tkil", tasks.axes.T @ images, scores.mean[part])
+        coupling = coupling.reshape(len(images), fit.rank, len(free))
+        precision -= np.tensordot(coupling, spread @ coupling, ([0, 1], [0, 1]))
+    precision = precision[np.ix_(free, free)]
+    own = tasks.predictors * fit.rank
+    if shrunk:
+        prior = np.linalg.inv(fit.loadings.scatter(tasks.predictors))
+        precision[:own, :own] += np.kron(np.eye(tasks.predictors), prior)
+    size = np.sqrt(np.abs(precision.diagonal()))
+    inverse = np.linalg.pinv(precision / np.outer(size, size), 1e-10, hermitian=True)
+    return (inverse / np.outer(size, size))[own:, own:]

@@ -1,0 +1,91 @@
+"""The sufficient statistics of many regressions, and the sums over them that a sweep needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.columns import chunks
+from tracereg.linalg.whitening import whitener
+
+
+@dataclass(frozen=True)
+class TaskMoments:
+    """Each task's cross-products, after its own unpenalised columns are partialled out.
+
+    ``gram`` is (tasks, p, p), ``cross`` (tasks, p), ``squares`` and ``dof`` (tasks,). The last
+    `shared` of the p columns are ordinary covariates, with one coefficient for all tasks.
+    """
+
+    gram: Array
+    cross: Array
+    squares: Array
+    dof: Array
+    shared: int = 0
+
+    @property
+    def predictors(self) -> int:
+        return self.cross.shape[1] - self.shared
+
+    def scores(self, coefficients: Array) -> Array:
+        """The cross-products of each task's residuals, given (tasks, p) coefficients."""
+        return self.cross - (self.gram @ coefficients[:, :, None])[:, :, 0]
+
+    def rss(self, coefficients: Array) -> float:
+        explained = np.vdot(self.cross + self.scores(coefficients), coefficients)
+        return max(float(self.squares.sum() - explained), 0.0)
+
+    def curvature(self, matrix: Array) -> float:
+        """The sum of squares of the fitted values of a (predictors, tasks) matrix."""
+        own = self.gram[:, : self.predictors, : self.predictors]
+        return float(np.vdot(matrix.T, own @ matrix.T[:, :, None]))
+
+
+@dataclass(frozen=True)
+class WhitenedTasks:
+    """The same tasks in coordinates where predictors, and covariates, have unit covariance.
+
+    The fit then depends neither on units nor on the coding of factors. ``axes`` maps coefficients
+    back. Only the upper triangle of each Gram matrix is kept, which halves the work of a sweep.
+    """
+
+    moments: TaskMoments
+    axes: Array
+    predictors: int
+    packed: Array
+    cross: Array
+
+    @classmethod
+    def of(cls, moments: TaskMoments) -> WhitenedTasks:
+        pooled, p = moments.gram.sum(axis=0) / max(moments.dof.sum(), 1), moments.predictors
+        own = whitener(pooled[:p, :p])
+        axes = block_diag(own, whitener(pooled[p:, p:]))
+        rows, columns = np.triu_indices(axes.shape[1])
+        packed = np.empty((len(moments.gram), len(rows)))
+        for part in chunks(len(packed), pooled.size):
+            packed[part] = (axes.T @ moments.gram[part] @ axes)[:, rows, columns]
+        return cls(moments, axes, own.shape[1], packed, moments.cross @ axes)
+
+    @property
+    def width(self) -> int:
+        return self.axes.shape[1]
+
+    def within(self, moment: Array) -> Array:
+        """Each task's E[L' G L], (tasks, r, r), from the moments E[L_ik L_jl] as (p, r, p, r)."""
+        rows, columns = np.triu_indices(self.width)
+        pairs = moment[rows, :, columns, :] + moment[columns, :, rows, :]
+        pairs[rows == columns] /= 2
+        r = moment.shape[1]
+        return (self.packed @ pairs.reshape(len(rows), r * r)).reshape(len(self.packed), r, r)
+
+    def across(self, weights: Array) -> Array:
+        """The sum over tasks of the Kronecker product of G and (r, r) weights, (p * r, p * r)."""
+        p, r = self.width, weights.shape[1]
+        rows, columns = np.triu_indices(p)
+        sums = (weights.reshape(len(weights), r * r).T @ self.packed).T.reshape(len(rows), r, r)
+        full = np.empty((p, r, p, r))
+        full[rows, :, columns, :] = full[columns, :, rows, :] = sums
+        return full.reshape(p * r, p * r)

@@ -1,0 +1,87 @@
+"""The ordinary covariates: partialled out before the fit, and estimated after it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from tracereg.bilinear.estimates import Cut, Ordinary
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.columns import chunks
+from tracereg.linalg.whitening import ALIASED, whitener
+
+
+@dataclass(frozen=True)
+class TraceFit:
+    """The coefficients of the rank-penalized term, shaped as one observation of it."""
+
+    coefficients: Array
+    ordinary: Ordinary
+    cut: Cut
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """An orthonormal basis (n, k) of the covariates, and the map from it to their coefficients."""
+
+    basis: Array
+    axes: Array
+    intercept: bool
+
+    @classmethod
+    def of(cls, Z: Array, intercept: bool) -> Covariates:
+        """Z does not hold the intercept, whose coefficient will come first."""
+        centred, mean = centre(Z) if intercept else (Z, np.zeros(Z.shape[1]))
+        axes = whitener(centred.T @ centred)
+        basis = centred @ axes
+        # A second pass restores the orthogonality that forming the Gram matrix has cost.
+        again = whitener(basis.T @ basis)
+        basis, axes = basis @ again, axes @ again
+        if intercept:
+            basis = np.column_stack([np.full(len(Z), len(Z) ** -0.5), basis])
+            axes = block_diag(len(Z) ** -0.5, axes) if Z.shape[1] else basis[:1].copy()
+            axes[0, 1:] = -mean @ axes[1:, 1:]
+        return cls(basis, axes, intercept)
+
+    @property
+    def dof(self) -> int:
+        return len(self.basis) - self.basis.shape[1]
+
+    @property
+    def leverage(self) -> Array:
+        return np.sum(self.basis**2, axis=1)
+
+    def split(self, values: Array) -> tuple[Array, Array]:
+        """A new array of what the covariates leave of (n, ...) values, and their (k, ...) scores."""
+        flat = values.reshape(len(values), -1)
+        rest, mean = centre(flat) if self.intercept else (flat.astype(float), None)
+        others = self.basis[:, self.intercept :]
+        scores = others.T @ rest
+        if others.size:
+            for rows in chunks(*rest.shape):
+                rest[rows] -= others[rows] @ scores
+            explained = np.einsum("ij,ij->j", rest, rest) <= ALIASED**2 * np.sum(scores**2, axis=0)
+            rest[:, explained] = 0
+        if mean is not None:
+            scores = np.vstack([mean * np.sqrt(len(rest)), scores])
+        return rest.reshape(values.shape), scores.reshape(len(scores), *values.shape[1:])
+
+    def estimate(self, scores: Array, rss: float, used_dof: float, leaked: Array) -> Ordinary:
+        """From the scores of the response less the low-rank term.
+
+        `leaked` is the covariance, at unit noise, that this term's own error adds to those scores.
+        """
+        df_resid = max(self.dof - used_dof, 0.0)
+        scale = rss / df_resid if df_resid > 0 else np.nan
+        cov = scale * self.axes @ (np.eye(len(scores)) + leaked) @ self.axes.T
+        return Ordinary(self.axes @ scores, cov, scale, df_resid)
+
+
+def centre(values: Array) -> tuple[Array, Array]:
+    """Columns less their means, and the means. A constant column becomes exactly zero."""
+    centred = np.subtract(values, values[0], dtype=float, order="C")
+    mean = centred.mean(axis=0)
+    centred -= mean
+    return centred, mean + values[0]

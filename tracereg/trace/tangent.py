@@ -1,0 +1,191 @@
+"""Low-rank regression on matrix predictors, by Gauss-Newton steps with learned shrinkage.
+
+Component k of the coefficient matrix is ``a_k b_k'``, with a Gaussian prior of its own on the two
+vectors. Linearised in all of them at once, the model is a ridge regression, which gives the step,
+Laplace's approximation to the evidence, and MacKay's update of the priors.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, cholesky, lapack
+
+from tracereg.bilinear.gradient import beyond, with_components
+from tracereg.bilinear.ranks import MAX_UNKNOWNS
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.lowrank import LowRank, svd_of_product
+
+# The least ridge, relative to the curvature: the factors of a product are not unique.
+_LEAST_RIDGE = 1e-12
+# Residuals below this share of the response's sum of squares are rounding error.
+_EXACT = 1e-20
+
+
+@dataclass(frozen=True)
+class TangentFit:
+    """A coefficient matrix, and the ridge regression that the model is near it."""
+
+    matrix: LowRank
+    resid: Array
+    gram: Array
+    gradient: Array
+    ridges: Array
+    next_ridges: Array
+    used_dof: float
+    deviance: float
+
+    @property
+    def rank(self) -> int:
+        return self.matrix.rank
+
+    @property
+    def rss(self) -> float:
+        return float(self.resid @ self.resid)
+
+    def covariance(self, probes: Array) -> Array:
+        """Posterior covariance of the products with (k, m1, m2) matrices, at unit noise."""
+        if not self.rank or not len(probes):
+            return np.zeros((len(probes), len(probes)))
+        slopes = _jacobian(probes, self.matrix)
+        return slopes @ self.solve(slopes.T)
+
+    def solve(self, right_sides: Array) -> Array:
+        precision = self.gram + np.diag(self.ridges[_components(self.matrix)])
+        return cho_solve(cho_factor(precision), right_sides)
+
+
+@dataclass(frozen=True)
+class TangentSolver:
+    """The moves of a rank search for ``y = <X, A> + noise``, with `dof` independent rows."""
+
+    X: Array
+    y: Array
+    dof: int
+    shrink: bool = True
+
+    @property
+    def max_rank(self) -> int:
+        return min(*self.X.shape[1:], MAX_UNKNOWNS // sum(self.X.shape[1:]))
+
+    @property
+    def tolerance(self) -> float:
+        return 1e-2 if self.shrink else 1e-8
+
+    def empty(self) -> TangentFit:
+        _, m1, m2 = self.X.shape
+        none = np.zeros(0)
+        matrix = LowRank(np.zeros((m1, 0)), none, np.zeros((m2, 0)))
+        deviance = self._misfit(self.y @ self.y)
+        return TangentFit(matrix, self.y, np.zeros((0, 0)), none, none, none, 0.0, deviance)
+
+    def grow(self, fit: TangentFit) -> TangentFit | None:
+        new = beyond(np.tensordot(fit.resid, self.X, 1), fit.matrix).truncate(1)
+        if fit.rss <= _EXACT * (self.y @ self.y) or not new.values.any():
+            return None
+        image = np.tensordot(self.X, new.dense() / new.values[0])
+        matrix = with_components(fit.matrix, new, new.values / (image @ image))
+        return self._started(matrix, fit)
+
+    def drop(self, fit: TangentFit) -> TangentFit:
+        return self._started(fit.matrix.truncate(fit.rank - 1), fit)
+
+    def step(self, fit: TangentFit) -> TangentFit:
+        if not fit.rank:
+            return fit
+        # Twice the prior's ridge: the evidence also charges for the volume that a larger
+        # component spans. On an isotropic design this gives Gavish and Donoho's optimal shrinker.
+        ridge = 2 * fit.next_ridges[_components(fit.matrix)]
+        position = _coordinates(fit.matrix)
+        system = cho_factor(fit.gram + np.diag(ridge), check_finite=False)
+        move = cho_solve(system, fit.gradient - ridge * position)
+        loss = fit.rss + ridge @ position**2
+        for length in 0.4 ** np.arange(8):
+            moved = position + length * move
+            matrix = _product(moved, fit.matrix)
+            slopes, resid = self._linearized(matrix)
+            if resid @ resid + 4 * fit.next_ridges @ matrix.values <= loss * (1 + 1e-9):
+                break
+        return self._assessed(matrix, slopes, resid, fit.next_ridges)
+
+    def _started(self, matrix: LowRank, parent: TangentFit) -> TangentFit:
+        variance = parent.rss / max(self.dof - parent.used_dof, 1)
+        dof_each = min(sum(self.X.shape[1:]), self.dof / (2 * matrix.rank))
+        ridges = self.shrink * variance * dof_each / (4 * matrix.values)
+        return self._assessed(matrix, *self._linearized(matrix), ridges)
+
+    def _linearized(self, matrix: LowRank) -> tuple[Array, Array]:
+        slopes = _jacobian(self.X, matrix)
+        return slopes, self.y - slopes @ _coordinates(matrix) / 2
+
+    def _assessed(self, matrix: LowRank, slopes: Array, resid: Array, ridges: Array) -> TangentFit:
+        gram, gradient = slopes.T @ slopes, slopes.T @ resid
+        component, position = _components(matrix), _coordinates(matrix)
+        least = _LEAST_RIDGE * gram.diagonal().max()
+        ridges = np.maximum(ridges, least)
+        ridge = ridges[component]
+        root = cholesky(gram + np.diag(ridge), check_finite=False)
+        inverse = lapack.dtrtri(root)[0]
+        used = np.bincount(component, 1 - ridge * np.einsum("ij,ij->i", inverse, inverse))
+        if self.shrink:
+            loss = resid @ resid + ridge @ position**2
+            deviance = self._misfit(loss) + np.log(root.diagonal() ** 2 / ridge).sum()
+            wanted = loss / self.dof * used / (2 * matrix.values)
+            ceiling = _halving_ridges(matrix, gram, gradient)
+            next_ridges = np.maximum(np.minimum(wanted, ceiling), least)
+        else:
+            deviance, next_ridges = self._misfit(resid @ resid), np.full(matrix.rank, least)
+        return TangentFit(matrix, resid, gram, gradient, ridges, next_ridges, used.sum(), deviance)
+
+    def _misfit(self, loss: float) -> float:
+        total = self.y @ self.y
+        return self.dof * float(np.log(max(loss / total, _EXACT))) if total else 0.0
+
+
+def leaves_signal(X: Array, covariates: Array, fit: TangentFit, draws: int = 32) -> bool:
+    """Whether the residuals follow the predictors more closely than those of pure noise would."""
+    noise = np.random.default_rng(0).standard_normal((len(X), draws))
+    noise -= covariates @ (covariates.T @ noise)
+    if fit.rank:
+        slopes = _jacobian(X, fit.matrix)
+        noise -= slopes @ fit.solve(slopes.T @ noise)
+    resid = np.vstack([fit.resid, noise.T])
+    pull = np.sum((resid @ X.reshape(len(X), -1)) ** 2, axis=1) / np.sum(resid**2, axis=1)
+    return bool(pull[0] > pull[1:].mean() + 2.5 * pull[1:].std())
+
+
+def _halving_ridges(matrix: LowRank, gram: Array, gradient: Array) -> Array:
+    """The ridges that halve each component. Stopping there keeps the rank that was asked for."""
+    # Stretching both of its vectors stretches a component twice over.
+    own = np.eye(matrix.rank)[_components(matrix)] * _coordinates(matrix)[:, None] / 2
+    return (np.sum(own * (gram @ own), axis=0) + gradient @ own) / (4 * matrix.values)
+
+
+def _factors(matrix: LowRank) -> tuple[Array, Array]:
+    root = np.sqrt(matrix.values)
+    return matrix.left * root, matrix.right * root
+
+
+def _coordinates(matrix: LowRank) -> Array:
+    """Both factors as one vector, in the order in which `_jacobian` needs no transposition."""
+    left, right = _factors(matrix)
+    return np.concatenate([left.ravel(), right.T.ravel()])
+
+
+def _components(matrix: LowRank) -> Array:
+    """The component to which each coordinate belongs."""
+    each = np.arange(matrix.rank)
+    return np.concatenate([np.tile(each, len(matrix.left)), np.repeat(each, len(matrix.right))])
+
+
+def _product(coordinates: Array, like: LowRank) -> LowRank:
+    left, right = np.split(coordinates, [like.left.size])
+    return svd_of_product(left.reshape(-1, like.rank), right.reshape(like.rank, -1).T)
+
+
+def _jacobian(X: Array, matrix: LowRank) -> Array:
+    """Derivatives of each ``<X_i, A>`` in the coordinates, (n, rank * (m1 + m2))."""
+    left, right = _factors(matrix)
+    by_left, by_right = X.reshape(-1, X.shape[2]) @ right, np.ascontiguousarray(left.T) @ X
+    return np.hstack([by_left.reshape(len(X), -1), by_right.reshape(len(X), -1)])
