@@ -1,13 +1,21 @@
 """R-style low-rank modelling: write a formula, call ``fit()``, read ``summary()``."""
 
-from tracereg import datasets
+from tracereg import datasets, simulate
 from tracereg.bilinear.convergence import ConvergenceWarning
+from tracereg.regression import ReducedRankRegression, RegressionResults, rsc
 from tracereg.results import load
+from tracereg.trace import MultiTaskRegression, TraceRegression
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "MultiTaskRegression",
+    "ReducedRankRegression",
+    "RegressionResults",
+    "TraceRegression",
     "datasets",
     "load",
+    "rsc",
+    "simulate",
 ]

@@ -39,7 +39,7 @@ def fit_tasks(moments: TaskMoments, request: Request) -> MaskFit:
     found = solve(partial(SweepSolver, tasks), request)
     while found.best.collapsed:
         found = solve(partial(SweepSolver, tasks), replace(request, rank=found.best.rank - 1))
-    fit, p, aliased = found.best, moments.predictors, ~tasks.axes.any(axis=1)
+    fit, p, aliased = found.best, moments.predictors, np.count_nonzero(tasks.axes, axis=1) == 0
     loadings = (tasks.axes @ fit.loadings.mean)[:p, :-1]
     matrix = svd_of_product(loadings, fit.scores.mean)
     gradient = (moments.scores(fit.coefficients) * ~aliased)[:, :p].T

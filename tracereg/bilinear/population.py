@@ -30,7 +30,7 @@ class Population:
         return Population(self.mean @ matrix, matrix.T @ self.root)
 
     def posterior(self, precision: Array, shift: Array) -> tuple[Gaussians, float]:
-        """Each task's posterior, from its normal equations, and twice their divergence from this."""
+        """Each task's posterior, from its normal equations, and twice their total divergence."""
         size = self.root.shape[1]
         standard = posteriors(
             np.eye(size) + self.root.T @ precision @ self.root,

@@ -2,7 +2,7 @@
 
 Task t has coefficients ``U @ v_t``, and the covariates have ``g``. Both are one product,
 ``[[U, 0], [0, g]] @ [v_t, 1]``, whose first factor is called the loadings and whose second the
-scores. Variational Bayes gives each a Gaussian posterior; least squares is the limit without priors.
+scores. Variational Bayes gives each a Gaussian posterior; least squares has no priors.
 """
 
 from __future__ import annotations
@@ -84,9 +84,9 @@ class SweepSolver:
 
     @property
     def max_rank(self) -> int:
-        informative = np.count_nonzero(self.tasks.moments.dof)
+        informative = int(np.count_nonzero(self.tasks.moments.dof))
         most = MAX_UNKNOWNS // max(self.tasks.width, 1)
-        return int(min(self.tasks.predictors, informative, most))
+        return min(self.tasks.predictors, informative, most)
 
     @property
     def tolerance(self) -> float:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag
 
+from tracereg.bilinear.packed import pack, triangle, unpack
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.whitening import whitener
@@ -49,7 +50,7 @@ class WhitenedTasks:
     """The same tasks in coordinates where predictors, and covariates, have unit covariance.
 
     The fit then depends neither on units nor on the coding of factors. ``axes`` maps coefficients
-    back. Only the upper triangle of each Gram matrix is kept, which halves the work of a sweep.
+    back. Only a triangle of each Gram matrix is kept, which halves the work of a sweep.
     """
 
     moments: TaskMoments
@@ -63,10 +64,9 @@ class WhitenedTasks:
         pooled, p = moments.gram.sum(axis=0) / max(moments.dof.sum(), 1), moments.predictors
         own = whitener(pooled[:p, :p])
         axes = block_diag(own, whitener(pooled[p:, p:]))
-        rows, columns = np.triu_indices(axes.shape[1])
-        packed = np.empty((len(moments.gram), len(rows)))
+        packed = np.empty((len(moments.gram), len(triangle(axes.shape[1]).row)))
         for part in chunks(len(packed), pooled.size):
-            packed[part] = (axes.T @ moments.gram[part] @ axes)[:, rows, columns]
+            packed[part] = pack(axes.T @ moments.gram[part] @ axes)
         return cls(moments, axes, own.shape[1], packed, moments.cross @ axes)
 
     @property
@@ -75,17 +75,12 @@ class WhitenedTasks:
 
     def within(self, moment: Array) -> Array:
         """Each task's E[L' G L], (tasks, r, r), from the moments E[L_ik L_jl] as (p, r, p, r)."""
-        rows, columns = np.triu_indices(self.width)
-        pairs = moment[rows, :, columns, :] + moment[columns, :, rows, :]
-        pairs[rows == columns] /= 2
-        r = moment.shape[1]
-        return (self.packed @ pairs.reshape(len(rows), r * r)).reshape(len(self.packed), r, r)
+        pairs = pack((moment + moment.transpose(2, 1, 0, 3)).transpose(1, 3, 0, 2))
+        pairs *= triangle(self.width).multiplicity / 2
+        return unpack(self.packed @ pack(pairs.transpose(2, 0, 1)))
 
     def across(self, weights: Array) -> Array:
         """The sum over tasks of the Kronecker product of G and (r, r) weights, (p * r, p * r)."""
-        p, r = self.width, weights.shape[1]
-        rows, columns = np.triu_indices(p)
-        sums = (weights.reshape(len(weights), r * r).T @ self.packed).T.reshape(len(rows), r, r)
-        full = np.empty((p, r, p, r))
-        full[rows, :, columns, :] = full[columns, :, rows, :] = sums
-        return full.reshape(p * r, p * r)
+        size = self.width * weights.shape[1]
+        sums = unpack(unpack(pack(weights).T @ self.packed).transpose(1, 2, 0))
+        return sums.transpose(0, 2, 1, 3).reshape(size, size)

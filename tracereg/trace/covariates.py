@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from tracereg.bilinear.estimates import Cut, Ordinary
+from tracereg.linalg.aliasing import column_norms, negligible
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import chunks
-from tracereg.linalg.whitening import ALIASED, whitener
+from tracereg.linalg.whitening import orthonormalizer
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,13 @@ class Covariates:
     def of(cls, Z: Array, intercept: bool) -> Covariates:
         """Z does not hold the intercept, whose coefficient will come first."""
         centred, mean = centre(Z) if intercept else (Z, np.zeros(Z.shape[1]))
-        axes = whitener(centred.T @ centred)
+        tolerances = negligible(column_norms(centred), np.abs(mean) * np.sqrt(len(Z)))
+        axes = orthonormalizer(centred, tolerances)
         basis = centred @ axes
-        # A second pass restores the orthogonality that forming the Gram matrix has cost.
-        again = whitener(basis.T @ basis)
-        basis, axes = basis @ again, axes @ again
         if intercept:
-            basis = np.column_stack([np.full(len(Z), len(Z) ** -0.5), basis])
-            axes = block_diag(len(Z) ** -0.5, axes) if Z.shape[1] else basis[:1].copy()
-            axes[0, 1:] = -mean @ axes[1:, 1:]
+            constant = len(Z) ** -0.5
+            basis = np.column_stack([np.full(len(Z), constant), basis])
+            axes = np.block([[constant, -mean @ axes], [np.zeros((len(axes), 1)), axes]])
         return cls(basis, axes, intercept)
 
     @property
@@ -54,16 +52,15 @@ class Covariates:
         return np.sum(self.basis**2, axis=1)
 
     def split(self, values: Array) -> tuple[Array, Array]:
-        """A new array of what the covariates leave of (n, ...) values, and their (k, ...) scores."""
+        """What the covariates leave of (n, ...) values, as a copy, and the (k, ...) scores."""
         flat = values.reshape(len(values), -1)
-        rest, mean = centre(flat) if self.intercept else (flat.astype(float), None)
+        rest, mean = centre(flat) if self.intercept else (flat.astype(float, order="C"), None)
         others = self.basis[:, self.intercept :]
         scores = others.T @ rest
         if others.size:
             for rows in chunks(*rest.shape):
                 rest[rows] -= others[rows] @ scores
-            explained = np.einsum("ij,ij->j", rest, rest) <= ALIASED**2 * np.sum(scores**2, axis=0)
-            rest[:, explained] = 0
+            rest[:, column_norms(rest) <= negligible(column_norms(scores), 0 * rest[0])] = 0
         if mean is not None:
             scores = np.vstack([mean * np.sqrt(len(rest)), scores])
         return rest.reshape(values.shape), scores.reshape(len(scores), *values.shape[1:])

@@ -1,4 +1,4 @@
-"""The default fit for matrix predictors: low rank where the data bear it out, else more shrinkage."""
+"""The default fit for matrix predictors: low rank where the data bear it out, else near ridge."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from tracereg.bilinear.ranks import MARGIN, Candidates, Request, Search, rank_li
 from tracereg.linalg.arrays import EPS, Array
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.lowrank import LowRank, svd, svd_of_product
+from tracereg.linalg.whitening import r_factor
 from tracereg.trace.covariates import Covariates, TraceFit
 from tracereg.trace.ridge import RidgeFit, tuned_ridge
 from tracereg.trace.tangent import TangentFit, TangentSolver, leaves_signal
@@ -23,7 +24,7 @@ from tracereg.trace.tangent import TangentFit, TangentSolver, leaves_signal
 _CHEAP_RIDGE, LARGEST_RIDGE = 1_000, 5_000
 # Deviances of different priors on real data are rough guides: this gap gives odds of e to 1.
 _TEMPERATURE = 10.0
-# A component of the averaged fit is kept if it moves the fitted values by this many noise variances.
+# The averaged fit keeps a component that moves the fitted values by this many noise variances.
 _WORTH = 0.5
 
 
@@ -140,7 +141,7 @@ def _shortened(X: Array, y: Array) -> tuple[Array, Array]:
     factor = np.zeros((0, entries + 1))
     for rows in chunks(len(y), entries, least=8 * entries):
         block = np.column_stack([X[rows].reshape(-1, entries), y[rows]])
-        factor = np.linalg.qr(np.vstack([factor, block]), mode="r")
+        factor = r_factor(np.vstack([factor, block]))
     return np.ascontiguousarray(factor[:, :-1]).reshape(-1, *X.shape[1:]), factor[:, -1].copy()
 
 

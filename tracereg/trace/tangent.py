@@ -138,7 +138,7 @@ class TangentSolver:
             deviance, next_ridges = self._misfit(resid @ resid), np.full(matrix.rank, least)
         return TangentFit(matrix, resid, gram, gradient, ridges, next_ridges, used.sum(), deviance)
 
-    def _misfit(self, loss: float) -> float:
+    def _misfit(self, loss: float | Array) -> float:
         total = self.y @ self.y
         return self.dof * float(np.log(max(loss / total, _EXACT))) if total else 0.0
 
