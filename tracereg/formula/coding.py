@@ -93,6 +93,12 @@ class Coding:
     def term_names(self) -> list[str]:
         return [":".join(term) for term in self.terms]
 
+    @property
+    def main_factors(self) -> list[str]:
+        """The factors that have a piece to themselves, in the order of their columns."""
+        alone = (x.variables[0] for x in self.pieces if len(x.contrasts or ()) == 1)
+        return [name for name in alone if name in self.levels]
+
     def encode(self, table: Table) -> Any:
         if self.kind == "labels":
             return [self._read(name, table).labels() for name in self.variables]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -49,6 +49,22 @@ class Encoded:
     @property
     def weights(self) -> Array | None:
         return self.parts[WEIGHTS].dense()[:, 0] if WEIGHTS in self.parts else None
+
+    def take(self, positions: Array) -> Encoded:
+        """With only these of the complete rows; every part must be `Columns`."""
+        kept = positions if self.kept is None else self.kept[positions]
+        return Encoded(self.index, kept, {x: y.take(positions) for x, y in self.parts.items()})
+
+    def complete(self) -> Encoded:
+        """As if the dropped rows had never been given."""
+        return Encoded(self.kept_index, None, self.parts)
+
+    def reduce(self, job: Callable[[Encoded, int], Any], merge: Callable[[Any, Any], Any]) -> Any:
+        """Merge ``job(rows, position of the first)`` over partitions, of which this is the only."""
+        return job(self, 0)
+
+    def map(self, job: Callable[[Encoded], Any]) -> Any:
+        return job(self)
 
     def spread(self, values: Array) -> Array:
         """One row for each row given, from one for each complete row; the others are NaN."""
@@ -133,14 +149,15 @@ class Design:
         table = array_table(value, name, "")
         if table.named and (role not in self.unnamed or all(key in table for key in keys)):
             return table
-        if len(table.keys) != len(keys):
+        self.check_width(role, name, len(table.keys))
+        return table.renamed(keys)
+
+    def check_width(self, role: str, name: str, width: int) -> None:
+        if width != len(keys := self[role].variables):
             raise ValueError(
-                f"{name} has {len(table.keys)} columns, but the model was fitted to "
-                f"{len(keys)}: {listing(keys)}."
+                f"{name} has {width} columns, but the model was fitted to {len(keys)}: "
+                f"{listing(keys)}."
             )
-        frame = table.frame.copy(deep=False)
-        frame.columns = pd.Index(keys, dtype=object)
-        return Table(frame, labelled=table.labelled)
 
     def check_rowwise(self, roles: Collection[str]) -> None:
         for role in roles:

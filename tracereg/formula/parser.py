@@ -177,7 +177,7 @@ class _Parser:
         on_right = formula.columns(right).union(right)
         if both := on_right.intersection(formula.responses) | (on_right & alone):
             raise ValueError(
-                f"{min(both)!r} is a response and also stands on the right side. Remove it from one."
+                f"{min(both)!r} is a response and also stands on the right side. Drop it there."
             )
 
     def _summands(self, tokens: list[Token]) -> list[tuple[str, list[Token]]]:

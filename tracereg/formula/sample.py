@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from tracereg.formula.design import WEIGHTS, Design, Encoded, complete_rows
 from tracereg.formula.learning import Tables, learn
 from tracereg.formula.parser import Formula, parse
 from tracereg.formula.table import Table, key_of
+from tracereg.formula.values import trimmed
 
 Roles = Callable[[Formula], dict[str, Part]]
 
@@ -28,6 +29,7 @@ class Argument(NamedTuple):
     kind: Kind
     prefix: str = ""
     optional: bool = False
+    names: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,34 @@ def array_parts(
 def argument_table(argument: Argument) -> Table:
     if argument.kind == "array":
         return as_table({argument.name: argument.value})
-    return array_table(argument.value, argument.name, argument.prefix)
+    table = array_table(argument.value, argument.name, argument.prefix)
+    return table if argument.names is None else table.renamed(argument.names)
+
+
+def group_labels(groups: Any, table: Table | None, rows: Encoded) -> pd.Series:
+    """A label for each complete row, from a column of the table or from an array."""
+    if names_a_column(groups):
+        if table is None:
+            raise ValueError(
+                f"There is no column {groups!r} to look up, because the model was made from arrays "
+                "or the results were loaded. Pass the labels themselves."
+            )
+        name, labels = repr(groups), table.take(rows.kept).column(key_of(groups))
+    else:
+        name, labels = "groups", _matched(array_table(groups, "groups", "group"), rows)
+    if (labels := trimmed(labels)).hasnans:
+        raise ValueError(f"{name} is missing in row {rows.kept_index[labels.isna().argmax()]!r}.")
+    return labels
+
+
+def _matched(table: Table, rows: Encoded) -> pd.Series:
+    """The one column of a table that has a row for each row given, or for each complete one."""
+    if len(table.keys) != 1:
+        raise ValueError(f"groups must be one column, not {len(table.keys)}.")
+    is_complete = len(table) == len(rows)
+    data = Table(pd.DataFrame(index=rows.kept_index if is_complete else rows.index))
+    table = align({"the data": data, "groups": table})["groups"]
+    return table.take(None if is_complete else rows.kept).column(table.keys[0])
 
 
 def _weights_table(weights: Any) -> Table:

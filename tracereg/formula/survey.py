@@ -80,9 +80,8 @@ class Levels:
         return [level for level in dict.fromkeys(self.order) if level in self.counts]
 
     def _check_text(self, table: Table) -> None:
-        reject_disguised(
-            self.counts, self.name, table.column(self.name) if self.name in table else None
-        )
+        column = table.column(self.name) if self.name in table else None
+        reject_disguised(self.counts, self.name, column)
         if len(self.counts) > _FEW_ROWS and max(self.counts.values()) == 1:
             raise ValueError(
                 f"Column {self.name!r} has a different value in every row, like an identifier. "

@@ -69,6 +69,11 @@ class Table:
         view.rows = rows if self.rows is None else self.rows[rows]
         return view
 
+    def renamed(self, keys: Sequence[str]) -> Table:
+        frame = self.frame.copy(deep=False)
+        frame.columns = pd.Index(keys, dtype=object)
+        return Table(frame, labelled=self.labelled)
+
     def positions(self, keys: Sequence[str]) -> Array:
         if repeated := self._repeated and self._repeated.intersection(keys):
             raise ValueError(

@@ -85,10 +85,11 @@ class Variable:
 
     def _reject(self, undefined: Array) -> None:
         if undefined.any():
+            first = self.table.row_label(int(undefined.argmax()))
             raise ValueError(
                 f"The term {self.name} is infinite or undefined in {undefined.sum():,} of "
-                f"{len(undefined):,} rows (first: row {self.table.row_label(int(undefined.argmax()))}"
-                "). Change the term, or set those values to NaN to drop the rows."
+                f"{len(undefined):,} rows (first: row {first}). Change the term, or set those "
+                "values to NaN to drop the rows."
             )
 
     def is_rowwise(self) -> bool:

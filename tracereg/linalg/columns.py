@@ -64,7 +64,10 @@ class Selected:
         return len(self.rows), self.block.shape[1]
 
     def __getitem__(self, rows: Rows) -> Array:
-        return self.block[self.rows[rows]]
+        block, wanted = self.block, self.rows[rows]
+        if isinstance(block, np.ndarray) and block.flags.f_contiguous:
+            return block.T.take(wanted, axis=1).T
+        return block[wanted]
 
 
 Block: TypeAlias = Array | Product | Selected
@@ -124,10 +127,22 @@ class Columns:
         check_size(self.length, self.width, "The design", "Use fewer terms or fewer levels.")
         return self.read(slice(None))
 
-    def times(self, matrix: Array, shift: Array | None = None) -> Array:
-        """``(self - shift) @ matrix``."""
-        check_size(self.length, matrix.shape[1], "The result", "Pass fewer rows at a time.")
-        product = np.empty((self.length, matrix.shape[1]))
-        for rows in chunks(self.length, self.width, least=256):
-            np.matmul(self.read(rows, shift), matrix, out=product[rows])
+    def times(
+        self,
+        matrix: Array,
+        shift: Array | None = None,
+        then: Array | None = None,
+        plus: Array | None = None,
+    ) -> Array:
+        """``(self - shift) @ matrix @ then + plus``."""
+        width = (matrix if then is None else then).shape[1]
+        check_size(self.length, width, "The result", "Pass fewer rows at a time.")
+        product = np.empty((self.length, width))
+        for rows in chunks(self.length, self.width + width, least=16):
+            if then is None:
+                np.matmul(self.read(rows, shift), matrix, out=product[rows])
+            else:
+                np.matmul(self.read(rows, shift) @ matrix, then, out=product[rows])
+            if plus is not None:
+                product[rows] += plus
         return product

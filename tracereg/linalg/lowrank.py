@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tracereg.linalg.arrays import Array
+from tracereg.linalg.columns import Columns
+from tracereg.linalg.factor import compress
 from tracereg.records import record
 
 
@@ -40,6 +42,20 @@ def svd(matrix: Array) -> LowRank:
         return LowRank(tall.right, tall.values, tall.left)
     left, values, right = np.linalg.svd(matrix, full_matrices=False)
     return LowRank(left, values, right.T)
+
+
+def left_singular(matrix: Array) -> tuple[Array, Array]:
+    """The left singular vectors and the singular values; the long side is never decomposed."""
+    rows, columns = matrix.shape
+    if rows > columns > 0:
+        # QR treats each column on its own scale, so small columns stay in the span.
+        basis, square = np.linalg.qr(matrix)
+        left, values = left_singular(square)
+        return basis @ left, values
+    if columns > 2 * rows > 0:
+        matrix = compress(Columns.of(matrix.T)).about_zero().root.T
+    left, values, _ = np.linalg.svd(matrix, full_matrices=False)
+    return left, values
 
 
 def svd_of_product(left: Array, right: Array) -> LowRank:

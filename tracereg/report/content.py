@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ def spectrum_section(
         rows.append(row)
         bars.append(values[start] / values.max() if alone and values[start] > 0 else 0.0)
     header += [] if shares is None else ["R2 added", "Cumulative"]
-    cut = sum(stop <= rank for _, stop in spans)
+    cut = sum(stop <= rank for _, stop in spans) if rank < len(values) else None
     return Section(header, rows, labels=0, cut=cut, cut_label=cut_label, bars=bars)
 
 
@@ -85,7 +86,7 @@ def _component_spans(count: int, rank: int) -> list[tuple[int, int]]:
     if rank > _MAX_COMPONENT_ROWS:
         edges -= {_MAX_COMPONENT_ROWS - 2}
     ordered = sorted(edge for edge in edges if 0 <= edge <= count)
-    return list(zip(ordered, ordered[1:], strict=False))
+    return list(pairwise(ordered))
 
 
 def coefficient_section(table: pd.DataFrame) -> Section | tuple[str, str]:

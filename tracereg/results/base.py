@@ -96,7 +96,7 @@ class Results(ABC):
         remove_data : bool
             Leave the training rows out of the file. These results keep them.
         """
-        storage.write(self._without_data() if remove_data else self, path)
+        storage.write(self._without_data() if remove_data else self._storable(), path)
 
     def remove_data(self) -> None:
         """Forget the training rows. The summary and predictions for new rows remain."""
@@ -104,6 +104,10 @@ class Results(ABC):
 
     def _without_data(self) -> Self:
         return self._replaced(_training=None)
+
+    def _storable(self) -> Self:
+        """These results without whatever cannot leave the process."""
+        return self
 
     def _replaced(self, **fields: Any) -> Self:
         """A copy with other fields, and without cached attributes."""
@@ -125,7 +129,7 @@ class Results(ABC):
 
     def __reduce__(self) -> tuple:
         functions = self._design.functions() if self._design is not None else {}
-        return storage.from_state, (storage.to_state(self),), functions or None
+        return storage.from_state, (storage.to_state(self._storable()),), functions or None
 
     def __setstate__(self, functions: dict[str, Any]) -> None:
         self.bind(**functions)

@@ -1,0 +1,109 @@
+"""Where the singular values of pure noise end: results from random matrix theory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from tracereg.linalg.arrays import Array
+
+# The Tracy-Widom law for real matrices is very nearly a shifted gamma law.
+_SHAPE, _SCALE, _SHIFT = 46.446, 0.186054, -9.84801
+TRACY_WIDOM_MEAN = _SHAPE * _SCALE + _SHIFT
+TRACY_WIDOM_VARIANCE = _SHAPE * _SCALE**2
+
+
+def tracy_widom_tail(z: float) -> float:
+    return float(special.gammaincc(_SHAPE, max(z - _SHIFT, 0) / _SCALE))
+
+
+def tracy_widom_quantile(tail: float) -> float:
+    return float(special.gammainccinv(_SHAPE, tail) * _SCALE + _SHIFT)
+
+
+@dataclass(frozen=True)
+class Edge:
+    """The mean and variance of the largest squared singular value of a noise matrix."""
+
+    mean: float
+    variance: float
+
+    @classmethod
+    def tracy_widom(cls, centre: float, scale: float) -> Edge:
+        return cls(centre + TRACY_WIDOM_MEAN * scale, TRACY_WIDOM_VARIANCE * scale**2)
+
+    @property
+    def df(self) -> float:
+        """Degrees of freedom of the scaled chi-square law with these two moments."""
+        return 2 * self.mean**2 / self.variance
+
+    def quantile(self, tail: float, df: float) -> float:
+        """An upper quantile, in units of a variance estimated on ``df`` degrees of freedom."""
+        if np.isinf(df):
+            return self.mean * float(special.chdtri(self.df, tail)) / self.df
+        return self.mean * float(special.fdtri(self.df, df, 1 - tail))
+
+    def tail(self, value: float, df: float) -> float:
+        return float(special.fdtrc(self.df, df, value / self.mean))
+
+
+def white_edge(rows: int, columns: int) -> Edge:
+    """For independent standard normal entries."""
+    if min(rows, columns) == 1:
+        return Edge(rows * columns, 2 * rows * columns)
+    u, w = np.sqrt(rows - 0.5), np.sqrt(columns - 0.5)
+    return Edge.tracy_widom((u + w) ** 2, (u + w) * np.cbrt(1 / u + 1 / w))
+
+
+def coloured_edge(rows: int, variances: Array) -> tuple[Edge, Array]:
+    """For independent normal rows whose covariance has these eigenvalues.
+
+    Also gives the derivatives of the logarithm of the edge by those of the eigenvalues.
+    """
+    total = variances.sum()
+    if min(rows, len(variances)) == 1:
+        return Edge(rows * total, 2 * rows * (variances @ variances)), variances / total
+    top = variances.max()
+    relative = variances / top
+    # Newton's method on a convex function, from the side on which it cannot overshoot.
+    c = np.sqrt(rows) / (1 + np.sqrt(rows))
+    for _ in range(100):
+        t = relative * c / (1 - relative * c)
+        size = np.sqrt(t @ t)
+        step = (size - np.sqrt(rows)) * size * c / (t**2 @ (1 + t))
+        if abs(step) < 1e-9 * c:
+            break
+        c -= step
+    centre, scale = (rows + t.sum()) / c, np.cbrt(rows + (t**3).sum()) / c
+    return Edge.tracy_widom(top * centre, top * scale), t * (1 + t) / (rows + t.sum())
+
+
+def largest_root_tail(ratio: float, hypothesis: int, responses: int, df: int) -> float:
+    """The chance that noise gives a squared canonical correlation θ with θ/(1 − θ) >= ratio."""
+    small, large = sorted((hypothesis, responses))
+    if small == 1:
+        rest = df - responses + 1
+        return float(special.fdtrc(large, rest, ratio * rest / large))
+    total = hypothesis + df - 1
+    g, f = (2 * np.arcsin(np.sqrt((side - 0.5) / total)) for side in (small, large))
+    centre = 2 * np.log(np.tan((f + g) / 2))
+    scale = np.cbrt(16 / (total**2 * np.sin(f + g) ** 2 * np.sin(f) * np.sin(g)))
+    return tracy_widom_tail((np.log(ratio) - centre) / scale) if ratio > 0 else 1.0
+
+
+def expected_squares(rows: int, columns: int) -> Array:
+    """The expected squared singular values of a standard normal matrix, largest first."""
+    small, large = sorted((rows, columns))
+    if small * large < 1000:
+        draws = np.random.default_rng(0).standard_normal((400, small, large))
+        squares = np.linalg.eigvalsh(draws @ draws.transpose(0, 2, 1)).mean(axis=0)[::-1]
+        return squares * (small * large / squares.sum())
+    # Means over equal shares of the Marchenko-Pastur law, which is smooth in this angle.
+    angle = (np.arange(50 * small + 2000) + 0.5) * (np.pi / (50 * small + 2000))
+    position = small + large + 2 * np.sqrt(small * large) * np.cos(angle)
+    mass = np.sin(angle) ** 2 / position
+    mass /= mass.sum()
+    shares, moments = (np.r_[0, np.cumsum(x)] for x in (mass, mass * position))
+    return small * np.diff(np.interp(np.linspace(0, 1, small + 1), shares, moments))

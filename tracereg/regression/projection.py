@@ -1,0 +1,142 @@
+"""Partialling out and projecting: the least-squares geometry that every fit starts from."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from tracereg.linalg.aliasing import column_norms, independent_columns, negligible
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.factor import Factor
+from tracereg.linalg.lowrank import LowRank, svd
+from tracereg.records import record
+
+
+@record("regression_layout")
+class Layout:
+    """The numbers of conditioning and of predictor columns that precede the responses."""
+
+    intercept: bool
+    conditions: int
+    predictors: int
+
+    @property
+    def width(self) -> int:
+        return self.conditions + self.predictors
+
+
+@record("projection")
+class Projection:
+    """``[Z X Y]`` in an orthonormal basis that spans Z, then X, and then the residuals.
+
+    ``design`` and ``response`` hold the coordinates in the first two parts. ``kept`` are the
+    columns of ``[Z X]`` that are not aliased; ``design[:, kept]`` is triangular. ``norms`` are
+    those of all the centred columns, and zero for constants.
+    """
+
+    layout: Layout
+    count: int
+    weight: float
+    log_weight: float
+    mean: Array
+    norms: Array
+    kept: Array
+    design: Array
+    response: Array
+    residual: Array
+
+    @cached_property
+    def condition_rank(self) -> int:
+        return int(np.count_nonzero(self.kept < self.layout.conditions))
+
+    @property
+    def rank(self) -> int:
+        """k, the dimension that the predictors add."""
+        return len(self.kept) - self.condition_rank
+
+    @property
+    def df(self) -> int:
+        return self.count - self.layout.intercept - len(self.kept)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether predictors outnumber rows, so that dropping aliased ones would be arbitrary."""
+        return self.layout.predictors > self.rank + self.df
+
+    @property
+    def predictors(self) -> Array:
+        """X with Z partialled out, k x p."""
+        return self.design[self.condition_rank :, self.layout.conditions :]
+
+    @property
+    def projected(self) -> Array:
+        """PY, k x q."""
+        return self.response[self.condition_rank :]
+
+    @property
+    def response_norms(self) -> Array:
+        return self.norms[self.layout.width :]
+
+    @cached_property
+    def response_floor(self) -> Array:
+        """The size below which part of each response is rounding error."""
+        offsets = np.sqrt(self.weight) * np.abs(self.mean[self.layout.width :])
+        return negligible(self.response_norms / 100, offsets)
+
+    @cached_property
+    def standardized(self) -> LowRank:
+        """The SVD of the predictors at unit variance, with ``right`` back in their own units."""
+        norms = self.norms[self.layout.conditions : self.layout.width]
+        inverse = np.sqrt(self.weight) / np.where(norms > 0, norms, np.inf)
+        parts = svd(self.predictors * inverse)
+        return LowRank(parts.left, parts.values, parts.right * inverse[:, None])
+
+    def solve(self, fitted: Array) -> Array:
+        """Coefficients that give these fitted values: zero if aliased, or shortest if wide."""
+        if self.is_wide:
+            parts = self.standardized
+            return parts.right @ (parts.left.T @ fitted / parts.values[:, None])
+        kept = self.kept[self.condition_rank :] - self.layout.conditions
+        return _solve(self.predictors, kept, fitted)
+
+    def on_conditions(self, coordinates: Array) -> Array:
+        """The coefficients of Z in the regression of some columns on Z alone."""
+        rank = self.condition_rank
+        return _solve(
+            self.design[:rank, : self.layout.conditions], self.kept[:rank], coordinates[:rank]
+        )
+
+
+def _solve(columns: Array, kept: Array, targets: Array) -> Array:
+    solution = np.zeros((columns.shape[1], targets.shape[1]))
+    if targets.size:
+        triangle = columns if len(kept) == columns.shape[1] else columns[:, kept]
+        solution[kept] = solve_triangular(triangle, targets, check_finite=False)
+    return solution
+
+
+def project(factor: Factor, layout: Layout) -> Projection:
+    if not layout.intercept:
+        factor = factor.about_zero()
+    root, width = factor.root, layout.width
+    norms = column_norms(root)
+    tolerances = negligible(norms, np.sqrt(factor.weight) * np.abs(factor.mean))
+    most = factor.count - layout.intercept
+    kept = independent_columns(root[:width, :width], tolerances[:width], most)
+    if len(kept) < width:
+        root = root.copy()
+        root[:width] = np.linalg.qr(root[:width, kept], mode="complete")[0].T @ root[:width]
+    return Projection(
+        layout,
+        factor.count,
+        factor.weight,
+        factor.log_weight,
+        factor.mean,
+        np.where(norms > tolerances, norms, 0.0),
+        kept,
+        design=root[: len(kept), :width],
+        response=root[: len(kept), width:],
+        residual=root[len(kept) : len(root) if most > len(kept) else 0, width:],
+    )

@@ -1,0 +1,116 @@
+"""The singular values of the projected response, with or without a ridge penalty."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tracereg.linalg.aliasing import column_norms
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.lowrank import left_singular
+from tracereg.regression.projection import Projection
+from tracereg.regression.scaling import Scaling, scaling_for
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """All that a rank rule may look at.
+
+    ``target`` is the matrix whose singular values are cut, and ``residual`` has the cross-products
+    of the residuals. Both are in the scaled responses. ``values`` that are rounding error are zero.
+    """
+
+    projection: Projection
+    scaling_name: str | None
+    scaling: Scaling
+    ridge: float
+    target: Array
+    residual: Array
+    left: Array
+    values: Array
+
+    @property
+    def k(self) -> int:
+        """The rank of the predictors."""
+        return self.projection.rank
+
+    @cached_property
+    def q(self) -> int:
+        """The number of responses that vary."""
+        varying = np.count_nonzero(self.projection.response_norms)
+        return max(min(self.target.shape[1], int(varying)), 1)
+
+    @property
+    def df(self) -> int:
+        return self.projection.df
+
+    @property
+    def cells(self) -> int:
+        """nq, where n counts the rows less the unpenalised columns."""
+        return (self.k + self.df) * self.q
+
+    @property
+    def usable(self) -> int:
+        """The highest rank that the data can give."""
+        return int(np.count_nonzero(self.values))
+
+    @cached_property
+    def floor(self) -> float:
+        return _floor(self.projection, self.scaling)
+
+    @cached_property
+    def rss(self) -> Array:
+        """The residual sum of squares of the least-squares fit of each rank from 0."""
+        tails = np.r_[np.cumsum(self.values[::-1] ** 2)[::-1], 0]
+        return np.sum(column_norms(self.residual) ** 2) + tails
+
+    def right(self, stop: int, start: int = 0) -> Array:
+        """Right singular vectors, made on demand because there may be very many responses."""
+        return (self.left[:, start:stop].T @ self.target).T / self.values[start:stop]
+
+    def coefficients(self, rank: int) -> Array:
+        """The p x rank coefficients of the leading components."""
+        fitted = self.left[:, :rank] * self.values[:rank]
+        if not self.ridge:
+            return self.projection.solve(fitted)
+        basis = self.projection.standardized
+        return basis.right @ (fitted / np.sqrt(basis.values**2 + self.ridge)[:, None])
+
+    @property
+    def damping(self) -> Array:
+        """What the ridge penalty multiplies each row of the target by."""
+        return _damping(self.projection, self.ridge) if self.ridge else np.ones(self.k)
+
+
+def decompose(projection: Projection, scaling_name: str | None, ridge: float = 0.0) -> Spectrum:
+    """With a ridge penalty the target has the cross-products of ``[X; √λ I] B``."""
+    scaling = scaling_for(projection, scaling_name)
+    target = scaling.apply(projection.projected)
+    if ridge:
+        target = _damping(projection, ridge)[:, None] * (projection.standardized.left.T @ target)
+    left, values = left_singular(target)
+    if (values <= _floor(projection, scaling)).any():
+        values[_numerical_rank(projection) :] = 0
+    residual = scaling.apply(projection.residual)
+    return Spectrum(projection, scaling_name, scaling, ridge, target, residual, left, values)
+
+
+def _damping(projection: Projection, ridge: float) -> Array:
+    sizes = projection.standardized.values
+    return sizes / np.sqrt(sizes**2 + ridge)
+
+
+def _floor(projection: Projection, scaling: Scaling) -> float:
+    floors = projection.response_floor
+    if scaling.forward is not None:
+        floors = floors * column_norms(scaling.forward.reshape(len(floors), -1).T)
+    return float(np.sqrt(floors @ floors))
+
+
+def _numerical_rank(projection: Projection) -> int:
+    """Judged on standardized responses, so that one in tiny units still counts."""
+    standard = scaling_for(projection, "standardize")
+    values = left_singular(standard.apply(projection.projected))[1]
+    return int(np.count_nonzero(values > _floor(projection, standard)))
