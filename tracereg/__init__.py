@@ -2,6 +2,7 @@
 
 from tracereg import datasets, simulate
 from tracereg.bilinear.convergence import ConvergenceWarning
+from tracereg.completion import MatrixCompletion, MatrixCompletionResults
 from tracereg.regression import ReducedRankRegression, RegressionResults, rsc
 from tracereg.results import load
 from tracereg.trace import MultiTaskRegression, TraceRegression
@@ -10,6 +11,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "MatrixCompletion",
+    "MatrixCompletionResults",
     "MultiTaskRegression",
     "ReducedRankRegression",
     "RegressionResults",

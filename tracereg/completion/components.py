@@ -1,0 +1,165 @@
+"""Adding components that the residuals show, and dropping those that the data do not support."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tracereg.bilinear.packed import PackedGaussians
+from tracereg.bilinear.rotation import Rotation, rotation
+from tracereg.completion.grid import Matrix
+from tracereg.completion.posterior import FACTORS, NOISE_FLOOR, State, Table
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.lowrank import LowRank, rank_at, svd
+
+_POWER_STEPS = 2
+_SPARE_DIRECTIONS = 4
+# Power iteration underestimates singular values, and a poor candidate is soon dropped.
+_CANDIDATE_MARGIN = 0.95
+# A component is let go at this fraction of the least share of signal that can sustain it.
+_FADED = 0.25
+_GAP = 3.0
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Residuals divided by their noise and rescaled for the cells seen in each row and column.
+
+    ``diag(row_scale) @ A @ diag(column_scale)`` puts a standardised table A on the same scale.
+    ``edge`` is the largest singular value that residuals of this size have if they are noise.
+    """
+
+    matrix: Matrix
+    row_scale: Array
+    column_scale: Array
+    edge: float
+    column_norms: Array
+
+    @classmethod
+    def of(cls, table: Table, state: State) -> Residuals:
+        cells, grid = table.cells, table.cells.grid
+        rows, columns = grid.row_sums(cells.weight), cells.column_weights
+        row_scale, column_scale = np.sqrt(rows / rows.mean()), np.sqrt(columns / columns.mean())
+        values = cells.weight * state.resid / (rows.mean() / len(columns))
+        values /= row_scale[grid.row]
+        values /= (column_scale * np.sqrt(state.noise))[grid.column]
+        norms = np.sqrt(grid.column_sums(values**2))
+        edge = np.linalg.norm(norms) * (len(rows) ** -0.5 + len(columns) ** -0.5)
+        return cls(grid.matrix(values), row_scale, column_scale / np.sqrt(state.noise), edge, norms)
+
+    def leading(self, count: int) -> LowRank:
+        """Approximate leading singular triplets, by block power iteration."""
+        width = min(count + _SPARE_DIRECTIONS, len(self.row_scale), len(self.column_scale))
+        # A start drawn from the data, not from a generator, is blind to the order of the columns.
+        phases = self.column_norms / (self.column_norms.mean() or 1.0)
+        right = np.cos(np.outer(phases, 1000.0 * np.arange(1, width + 1)))
+        for _ in range(_POWER_STEPS + 1):
+            right = np.linalg.qr(self.matrix.T @ (self.matrix @ right))[0]
+        core = svd(self.matrix @ right)
+        return LowRank(core.left, core.values, right @ core.right).truncate(count)
+
+
+def grow(table: Table, state: State, most: int, least: int = 0) -> State:
+    """Threshold the residuals' singular values, as the closed form does, and add what passes."""
+    if not most:
+        return state
+    residuals = Residuals.of(table, state)
+    found = residuals.leading(most)
+    found = found.truncate(max(rank_at(found.values, _CANDIDATE_MARGIN * residuals.edge), least))
+    if not found.rank:
+        return state
+    sizes = np.maximum(found.values, np.sqrt(NOISE_FLOOR)) / np.sqrt(len(found.left))
+    return _with_factors(state, found.right * sizes / residuals.column_scale[:, None])
+
+
+def _with_factors(state: State, factors: Array) -> State:
+    """More column factors; the rows get theirs in the next sweep."""
+    priors, columns, added = state.priors, state.columns, factors.shape[1]
+    mean = np.hstack([columns.mean, factors])
+    cov = np.zeros((len(mean), mean.shape[1] * (mean.shape[1] + 1) // 2))
+    cov[:, : columns.cov.shape[1]] = columns.cov
+    priors = replace(
+        priors,
+        row_mean=np.concatenate([priors.row_mean, np.zeros(added)]),
+        row_cov=_block_diagonal(priors.row_cov, np.eye(added)),
+        factor_cov=_block_diagonal(priors.factor_cov, np.diag(np.mean(factors**2, axis=0))),
+    )
+    return replace(state, columns=PackedGaussians.of(mean, cov), priors=priors)
+
+
+def principal_axes(state: State) -> Rotation:
+    return rotation(state.priors.row_cov[FACTORS, FACTORS], state.priors.factor_cov)
+
+
+def sustained(table: Table, state: State, axes: Rotation) -> Array:
+    """Which components still have means that are large for their second moments.
+
+    In a full m1 x m2 table, no component at a fixed point has less than
+    sqrt(m1 m2) / (sqrt(m1) + sqrt(m2))^2 of its second moment in its means.
+    """
+    grid = table.cells.grid
+    left = grid.row_counts @ _centred_factors(state, axes) ** 2
+    right = grid.column_counts @ (state.columns.mean[:, FACTORS] @ axes.right) ** 2
+    least = np.sqrt(grid.shape[0] * grid.shape[1]) / np.sqrt(grid.shape).sum() ** 2
+    signal = left * right / len(grid.row) ** 2
+    return (signal > _FADED * least * axes.variances) & (axes.variances > NOISE_FLOOR)
+
+
+def log_evidence(state: State, axes: Rotation) -> Array:
+    """For each component, a lower bound on its log Bayes factor given all the others."""
+    padding = np.zeros((2, len(axes.variances)))
+    left = state.rows.variances(np.vstack([padding, axes.left]))
+    right = state.columns.variances(np.vstack([padding, axes.right]))
+    left, right = np.maximum(left, NOISE_FLOOR**2), np.maximum(right, NOISE_FLOOR**2)
+    gain = np.sum(_centred_factors(state, axes) ** 2 / left + np.log(left), axis=0)
+    return (gain - np.log(np.maximum(axes.variances, NOISE_FLOOR**2) / right).sum(axis=0)) / 2
+
+
+def supported(state: State, axes: Rotation) -> Array:
+    """Which components to keep in the end.
+
+    Those without evidence are chance if a gap parts them from the rest. Without a gap they
+    continue a slowly decaying spectrum, and help to predict.
+    """
+    keep = log_evidence(state, axes) > 0
+    if keep.any() and not keep.all():
+        keep |= _GAP * axes.variances[~keep].max() > axes.variances[keep].min()
+    return keep
+
+
+def restricted(state: State, axes: Rotation) -> State:
+    """The columns and priors on the given axes; the rows follow in the next sweep."""
+    priors = state.priors
+    left, right = _block_diagonal(np.eye(2), axes.left), _block_diagonal(np.eye(2), axes.right)
+    priors = replace(
+        priors,
+        row_mean=priors.row_mean @ left,
+        row_cov=left.T @ priors.row_cov @ left,
+        factor_cov=np.diag(axes.variances),
+    )
+    return replace(state, columns=state.columns.mapped(right), priors=priors)
+
+
+def spectrum(table: Table, state: State) -> tuple[Array, float]:
+    """Leading singular values of the low-rank part plus the residuals, and the noise's edge.
+
+    Both are in units of the noise. Adding the residuals undoes the shrinkage of the components.
+    """
+    residuals = Residuals.of(table, state)
+    left = (state.rows.mean - state.priors.row_mean)[:, FACTORS] * residuals.row_scale[:, None]
+    right = state.columns.mean[:, FACTORS] * residuals.column_scale[:, None]
+    basis = np.linalg.qr(np.hstack([right, residuals.leading(_SPARE_DIRECTIONS).right]))[0]
+    projected = left @ (right.T @ basis) + residuals.matrix @ basis
+    return np.linalg.svd(projected, compute_uv=False), residuals.edge
+
+
+def _centred_factors(state: State, axes: Rotation) -> Array:
+    return (state.rows.mean - state.priors.row_mean)[:, FACTORS] @ axes.left
+
+
+def _block_diagonal(first: Array, second: Array) -> Array:
+    matrix = np.zeros((len(first) + len(second), first.shape[1] + second.shape[1]))
+    matrix[: len(first), : first.shape[1]] = first
+    matrix[len(first) :, first.shape[1] :] = second
+    return matrix

@@ -1,0 +1,82 @@
+"""Variances of columns, pooled as far as the data show them to be alike (empirical Bayes)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import digamma, zeta
+
+from tracereg.completion.cells import Cells, Effects
+from tracereg.linalg.arrays import EPS, Array
+
+# The noise prior is always worth this many observations. With fewer, a factor can fit one
+# column exactly and drive its noise to zero.
+_LEAST_PRIOR_DF = 8.0
+_LEAST_SPREAD = 1e-4
+
+
+@dataclass(frozen=True)
+class Units:
+    """A centre and a scale for each column, and the spread of the columns' true means."""
+
+    centre: Array
+    scale: Array
+    mean_variance: float
+
+
+def column_units(cells: Cells, values: Array, effects: Effects) -> Units:
+    """Means and standard deviations, shrunk together where the columns have few cells."""
+    grid, counts = cells.grid, cells.grid.column_counts
+    means = cells.column_means(values)
+    if not effects.columns:
+        means = np.full(len(means), np.average(values, weights=cells.weight) * effects.rows)
+    squares = cells.column_means((values - means[grid.column]) ** 2) * counts
+    squares[squares <= counts * (counts * EPS * means) ** 2] = 0  # Rounding in a constant column.
+    variance = _pooled_variances(squares, counts - effects.columns, means)
+    errors = variance / counts
+    spread = max(means.var() - errors.mean(), errors.min())
+    centre = means - (means - means.mean()) * errors / (spread + errors)
+    return Units(centre, np.sqrt(variance), spread)
+
+
+def _pooled_variances(squares: Array, df: Array, means: Array) -> Array:
+    """Posterior variances under a log-normal prior, which lets units differ by any factor."""
+    known = squares > 0
+    if not known.any():
+        return np.full(len(df), means.var() or means[0] ** 2 or 1.0)
+    logs, errors = _log_variances(squares[known], df[known])
+    centre, spread = _trend(logs, errors, known, np.zeros(len(df)))
+    centre[known] += (logs - centre[known]) * spread / (spread + errors)
+    return np.exp(centre)
+
+
+def pooled_noise(squares: Array, df: Array, log_variance: Array) -> Array:
+    """Noise variances of standardised columns, from their residual sums of squares.
+
+    The inverse-gamma prior learns its weight, and its trend in the columns' own ``log_variance``:
+    a slope of -1 means one noise level in shared units, and 0 means noise in each column's units.
+    """
+    known = (squares > 0) & (df > 0.5)
+    if np.count_nonzero(known) < 2:
+        return np.full(len(df), squares.sum() / df.sum())
+    centre, spread = _trend(*_log_variances(squares[known], df[known]), known, log_variance)
+    half_df = max(1 / spread + 0.5, _LEAST_PRIOR_DF / 2)
+    return (squares + 2 * np.exp(centre + digamma(half_df))) / (df + 2 * half_df)
+
+
+def _log_variances(squares: Array, df: Array) -> tuple[Array, Array]:
+    """Unbiased estimates of the log variances, and their sampling variances."""
+    return np.log(squares / 2) - digamma(df / 2), zeta(2, df / 2)
+
+
+def _trend(logs: Array, errors: Array, known: Array, predictor: Array) -> tuple[Array, float]:
+    """A line through the known log variances, and their variance about it beyond sampling."""
+    weights = 1 / (errors + 0.3)  # 0.3 stands in for the variance that is being estimated.
+    weights /= weights.sum()
+    predictor = predictor - weights @ predictor[known]
+    seen = predictor[known]
+    slope = (weights * seen) @ logs / max(weights @ seen**2, EPS)
+    line = weights @ logs + min(max(slope, -1.0), 0.0) * predictor
+    scatter = weights @ (logs - line[known]) ** 2 / max(1 - weights @ weights, EPS)
+    return line, max(scatter - weights @ errors, _LEAST_SPREAD)

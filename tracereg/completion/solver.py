@@ -1,0 +1,129 @@
+"""The default fit: sweeps of variational Bayes, between which the rank grows and shrinks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracereg.completion import components
+from tracereg.completion.additive import Within, start_regression, without_covariates
+from tracereg.completion.cells import Cells
+from tracereg.completion.covariates import covariate_step
+from tracereg.completion.options import Options
+from tracereg.completion.pooling import column_units
+from tracereg.completion.posterior import NOISE_FLOOR, Response, State, Table, initial_state, sweep
+from tracereg.linalg.arrays import Array
+from tracereg.progress import track
+
+# Numbers in the packed covariances of both sides. A sweep holds about six such sets.
+MAX_COVARIANCE_ENTRIES = 100_000_000
+
+_FIRST_CANDIDATES = 8
+_SWEEPS_PER_REVIEW = 2
+# Within this multiple of the tolerance, the evidence for a component is near its final value.
+_NEARLY = 3.0
+
+
+def affordable_rank(shape: tuple[int, int]) -> int:
+    """The highest rank whose posterior covariances stay within `MAX_COVARIANCE_ENTRIES`."""
+    return int((np.sqrt(8 * MAX_COVARIANCE_ENTRIES / sum(shape) + 1) - 1) / 2) - 2
+
+
+@dataclass(frozen=True)
+class Solution:
+    """``capped`` says that the rank stopped at `affordable_rank`."""
+
+    table: Table
+    state: State
+    within: Within
+    coefficients: Array
+    coefficient_cov: Array
+    sweeps: int
+    converged: bool
+    capped: bool
+
+
+def solve(cells: Cells, options: Options, progress: bool) -> Solution:
+    """Fit cells whose weights have mean 1, in a table without empty rows or columns."""
+    within = start_regression(cells, options.effects)
+    coefficients, cov = within.coefficients, np.empty((0, 0))
+    units = column_units(cells, without_covariates(cells, within, coefficients), options.effects)
+    table = Table(cells, units, options.effects)
+    response = Response.of(table, without_covariates(cells, within, coefficients))
+    search = _RankSearch.of(table, options)
+    state, sweeps = search.start(sweep(table, response, initial_state(table, response))), 0
+    for _ in track(iter(range(options.maxiter)), "Sweeps", progress):
+        before, state, sweeps = state.resid, sweep(table, response, state), sweeps + 1
+        change = _change(table, before, state)
+        if len(coefficients):
+            step, state = covariate_step(table, within, state)
+            coefficients, cov = coefficients + step.change, step.cov
+            response = Response.of(table, without_covariates(cells, within, coefficients))
+            change = max(change, step.length / 5)
+        fitted, state = state, search.review(state, change)
+        if converged := state is fitted and change < options.tol:
+            break
+    capped = options.fixed_rank is None and search.most <= fitted.rank < search.full
+    return Solution(table, fitted, within, coefficients, cov, sweeps, converged, capped)
+
+
+def _change(table: Table, before: Array, state: State) -> float:
+    """How far the fitted values have moved, as a root mean square in units of the noise."""
+    squares = table.cells.grid.column_sums(table.cells.weight * (state.resid - before) ** 2)
+    return float(np.sqrt(squares @ (1 / state.noise) / len(before)))
+
+
+@dataclass
+class _RankSearch:
+    """Adds components for as long as the last ones added survive.
+
+    ``tried_rank`` and ``tried_noise`` describe the fit to which some were last offered.
+    """
+
+    table: Table
+    fixed: int | None
+    full: int
+    most: int
+    tol: float
+    age: int = 0
+    tried_rank: int = 0
+    tried_noise: float = np.inf
+
+    @classmethod
+    def of(cls, table: Table, options: Options) -> _RankSearch:
+        rows, columns = shape = table.cells.grid.shape
+        full = min(rows - table.effects.columns, columns - table.effects.rows)
+        return cls(table, options.fixed_rank, full, min(full, affordable_rank(shape)), options.tol)
+
+    def start(self, state: State) -> State:
+        if self.fixed is not None:
+            rank = min(self.fixed, *self.table.cells.grid.shape)
+            return components.grow(self.table, state, rank, least=rank)
+        return components.grow(self.table, state, min(_FIRST_CANDIDATES, self.most), least=1)
+
+    def review(self, state: State, change: float) -> State:
+        """The state with another rank, or the state itself."""
+        self.age += 1
+        if self.fixed is not None or (self.age % _SWEEPS_PER_REVIEW and change >= self.tol):
+            return state
+        settled = change < _NEARLY * self.tol
+        revised = self._grown(self._pruned(state, settled), settled)
+        self.age *= revised is state
+        return revised
+
+    def _pruned(self, state: State, settled: bool) -> State:
+        axes = components.principal_axes(state)
+        keep = components.sustained(self.table, state, axes)
+        if settled and keep.all():
+            keep = components.supported(state, axes)
+        return state if keep.all() else components.restricted(state, axes.select(keep))
+
+    def _grown(self, state: State, settled: bool) -> State:
+        noise = float(np.exp(np.log(state.noise).mean()))
+        # Components that an earlier, higher noise level hid deserve another look.
+        promising = state.rank > self.tried_rank or (settled and noise < self.tried_noise / 2)
+        if not promising or noise < 10 * NOISE_FLOOR:
+            return state
+        self.tried_rank, self.tried_noise = state.rank, noise
+        return components.grow(self.table, state, min(max(state.rank, 4), self.most - state.rank))

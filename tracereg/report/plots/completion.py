@@ -1,0 +1,76 @@
+"""Plots of a table with holes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tracereg.linalg.arrays import Array
+from tracereg.report.plots.canvas import ACCENT, KEPT, axes, literal, name_ticks, whole_ticks
+
+# Larger tables are shown as the share of observed cells in each of this many bins a side.
+_PIXELS = 300
+_MANY_COLUMNS = 200
+
+
+def pattern(
+    row: Array, column: Array, rows: pd.Index, columns: pd.Index, names: tuple, ax: Any = None
+) -> Any:
+    """The observed cells, given by position, in a table with these labels."""
+    ax = axes(ax, (6.4, 4.8))
+    (down, heights), (across, widths) = _bins(len(rows)), _bins(len(columns))
+    sizes = np.outer(heights, widths)
+    counts = np.bincount(down[row] * len(widths) + across[column], minlength=sizes.size)
+    shares = counts.reshape(sizes.shape) / sizes
+    extent = (-0.5, len(columns) - 0.5, len(rows) - 0.5, -0.5)
+    style = {"cmap": "Blues", "aspect": "auto", "interpolation": "nearest", "extent": extent}
+    binned = sizes.max() > 1
+    top = np.quantile(shares[shares > 0], 0.99) if binned else 1.3
+    image = ax.imshow(shares, vmin=0, vmax=top, **style)
+    if binned:
+        ax.figure.colorbar(image, ax=ax, label="Share of cells observed")
+    name_ticks(ax.xaxis, columns)
+    name_ticks(ax.yaxis, rows, most=24)
+    share = f"{100 * len(row) / (len(rows) * len(columns)):.3g}%"
+    title = f"{share} of the cells are observed" + ("" if binned else " (blue)")
+    ax.set(xlabel=literal(names[1]), ylabel=literal(names[0]), title=title)
+    return ax
+
+
+def _bins(count: int) -> tuple[Array, Array]:
+    """Each line's bin, and the size of each bin."""
+    bins = np.arange(count) * min(count, _PIXELS) // count
+    return bins, np.bincount(bins)
+
+
+def row_profile(
+    observed: pd.Series,
+    fitted: pd.Series,
+    band: pd.DataFrame | None,
+    level: float,
+    columns: pd.Index,
+    title: Any,
+    ax: Any = None,
+) -> Any:
+    """Values indexed by the columns' positions. Only numbers and dates are joined by a line."""
+    ax = axes(ax)
+    ordered = columns.dtype.kind in "iufM" and columns.is_monotonic_increasing
+    place = columns.to_numpy() if ordered else np.arange(len(columns))
+    x, size = place[fitted.index], 2 if len(columns) > _MANY_COLUMNS else 5
+    if band is not None:
+        label = f"{100 * level:g}% prediction interval"
+        if ordered and len(x) > 1:
+            ax.fill_between(x, band.lower, band.upper, color=KEPT, alpha=0.2, lw=0, label=label)
+        else:
+            ax.vlines(x, band.lower, band.upper, color=KEPT, alpha=0.3, lw=size, label=label)
+    ax.plot(x, fitted, "-" if ordered and len(x) > 1 else "_", color=KEPT, label="fitted")
+    ax.plot(place[observed.index], observed, "o", color=ACCENT, ms=size - 1, label="observed")
+    if not ordered:
+        name_ticks(ax.xaxis, columns)
+    elif columns.dtype.kind in "iu":
+        whole_ticks(ax.xaxis)
+    ax.set(xlabel=literal(columns.name or ""), title=literal(title, 60))
+    ax.legend(frameon=False)
+    return ax
