@@ -16,10 +16,12 @@ from tracereg.records import record
 # of the noise spectrum, and noise passes that edge by the same few units at any matrix size.
 MARGIN = 4.0
 MAXITER = 500
+# The deviance of a bare starting point: worse than any other, yet safe to subtract.
+UNRATED = 1e100
 # The largest system of normal equations: 6,000 unknowns make a matrix of 288 MB.
 MAX_UNKNOWNS = 6_000
 
-# A fit is left unfinished once its standing would take this many more steps to change.
+# The most steps of the current size that an unfinished fit is expected to have left in it.
 _FORESIGHT = 30
 
 
@@ -36,7 +38,7 @@ F = TypeVar("F", bound=Fit)
 
 
 class Solver(Protocol[F]):
-    """The moves of a search. `grow` returns None where nothing is left to explain."""
+    """The moves of a search. `grow` and `drop` return None where the move plainly cannot pay."""
 
     @property
     def max_rank(self) -> int: ...
@@ -44,7 +46,7 @@ class Solver(Protocol[F]):
     def tolerance(self) -> float: ...
     def empty(self) -> F: ...
     def grow(self, fit: F) -> F | None: ...
-    def drop(self, fit: F) -> F: ...
+    def drop(self, fit: F) -> F | None: ...
     def step(self, fit: F) -> F: ...
 
 
@@ -115,7 +117,9 @@ def search(solver: Solver[F], request: Request) -> Search[F]:
     best, score, free = solver.empty(), request.score, request.rank is None
     tried = {0: best}
 
-    def wins(start: F) -> bool:
+    def wins(start: F | None) -> bool:
+        if start is None:
+            return False
         tried[start.rank] = _contest(solver, start, score(best), request)
         return score(tried[start.rank]) < score(best)
 
@@ -145,10 +149,16 @@ def settle(solver: Solver[F], fit: F, request: Request) -> tuple[F, bool]:
 
 def _contest(solver: Solver[F], fit: F, bar: float, request: Request) -> F:
     """Step until it is plain on which side of the bar the fit's score will end."""
-    for steps in range(request.maxiter):
-        last, fit = fit, solver.step(fit)
-        score = request.score(fit)
-        plain = _FORESIGHT * abs(request.score(last) - score) < abs(score - bar)
-        if (plain and steps > 0) or abs(last.deviance - fit.deviance) <= solver.tolerance:
+    change = 0.0
+    for _ in range(request.maxiter):
+        last, fit, last_change = fit, solver.step(fit), change
+        change = abs(request.score(last) - request.score(fit))
+        # Changes that fall geometrically have a sum in sight; others may be crossing a plateau.
+        falling = change < last_change < UNRATED / 2
+        ahead = 3 * change / (last_change - change) if falling else _FORESIGHT
+        to_come = change * min(ahead, _FORESIGHT)
+        lead = bar - request.score(fit)
+        plain = last_change and to_come < (lead / _FORESIGHT if lead > 0 else -lead)
+        if plain or abs(last.deviance - fit.deviance) <= solver.tolerance:
             break
     return fit

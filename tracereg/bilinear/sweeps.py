@@ -15,7 +15,7 @@ from scipy.linalg import block_diag, cho_factor, cho_solve
 
 from tracereg.bilinear.gaussians import Gaussians
 from tracereg.bilinear.population import Population, learn_population, misfit, noise_weights
-from tracereg.bilinear.ranks import MAX_UNKNOWNS
+from tracereg.bilinear.ranks import MAX_UNKNOWNS, UNRATED
 from tracereg.bilinear.rotation import Rotation, alive, rotation
 from tracereg.bilinear.tasks import WhitenedTasks
 from tracereg.linalg.arrays import Array
@@ -24,8 +24,6 @@ from tracereg.linalg.arrays import Array
 _ROUNDING = 1e-13
 # The precision of a prior that only keeps singular equations solvable, relative to the data's.
 _VAGUE = 1e-11
-# The deviance of a starting point: worse than any other, yet safe to subtract.
-_UNRATED = 1e100
 
 
 @dataclass(frozen=True)
@@ -177,7 +175,7 @@ class SweepSolver:
             volume = np.linalg.slogdet(loadings.scatter(self.tasks.predictors))[1]
             deviance += divergence + self.tasks.predictors * volume - loadings.log_volume
         else:
-            deviance = _UNRATED
+            deviance = UNRATED
         return SweepFit(self.tasks, loadings, scores, prior, weights, squares.sum(), deviance)
 
 

@@ -46,7 +46,7 @@ class _Problem:
     def rescale(self, rows: Array, columns: Array) -> _Problem:
         """Divide further. X is a working copy, which is changed in place to save another."""
         for array in (self.X, self.probes):
-            array /= np.outer(rows, columns)
+            array *= 1 / np.outer(rows, columns)
         rows, columns = self.row_scales * rows, self.column_scales * columns
         return replace(self, row_scales=rows, column_scales=columns)
 

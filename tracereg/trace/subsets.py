@@ -13,7 +13,7 @@ from tracereg.trace.covariates import Covariates, TraceFit
 from tracereg.trace.swaps import ROUNDING, LocalSearch, Subset
 
 # The chance that any predictor without an effect is taken in.
-FALSE_ALARMS = 0.025
+FALSE_ALARMS = 0.01
 # Up to this many predictors every subset is tried.
 EXHAUSTIVE = 18
 MAX_SIZE = 500

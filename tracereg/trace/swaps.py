@@ -43,16 +43,16 @@ class LocalSearch:
         self._products: dict[int, Array] = {}
 
     def path(self, most: int, score: Callable[[Subset], float], progress: bool) -> list[Subset]:
-        """Good subsets of each size, up to a little beyond the one of least score."""
+        """Good subsets of each size, up to `most` or a little beyond the one of least score."""
         best = [self._visit(())]
-        for size in track(range(1, most + 1), "Trying sizes", progress):
+        for size in track(range(1, most + _LOOK_AHEAD + 1), "Trying sizes", progress):
             if best[-1].added is None or best[-1].unexplained <= ROUNDING:
                 break
             best.append(self._improved(best[-1].added))
             self._step_back(best)
-            if size >= np.argmin([score(subset) for subset in best]) + _LOOK_AHEAD:
+            if size >= np.argmin([score(subset) for subset in best[: most + 1]]) + _LOOK_AHEAD:
                 break
-        return list(best)
+        return list(best[: most + 1])
 
     def _step_back(self, best: list[_Visited]) -> None:
         """Let the newest subset improve the smaller ones, for as long as it does."""

@@ -15,12 +15,15 @@ from scipy.linalg import cho_factor, cho_solve, cholesky, lapack
 from tracereg.bilinear.gradient import beyond, with_components
 from tracereg.bilinear.ranks import MAX_UNKNOWNS
 from tracereg.linalg.arrays import Array
+from tracereg.linalg.columns import chunks
 from tracereg.linalg.lowrank import LowRank, svd_of_product
 
 # The least ridge, relative to the curvature: the factors of a product are not unique.
 _LEAST_RIDGE = 1e-12
 # Residuals below this share of the response's sum of squares are rounding error.
 _EXACT = 1e-20
+# Noise gives a component a squared t statistic near 2 * (m1 + m2). This many times that sum is clear.
+_CLEAR = 10
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class TangentSolver:
 
     @property
     def tolerance(self) -> float:
-        return 1e-2 if self.shrink else 1e-8
+        return 1e-3 * sum(self.X.shape[1:]) if self.shrink else 1e-8
 
     def empty(self) -> TangentFit:
         _, m1, m2 = self.X.shape
@@ -82,13 +85,20 @@ class TangentSolver:
 
     def grow(self, fit: TangentFit) -> TangentFit | None:
         new = beyond(np.tensordot(fit.resid, self.X, 1), fit.matrix).truncate(1)
-        if fit.rss <= _EXACT * (self.y @ self.y) or not new.values.any():
+        if self._exact(fit) or not new.values.any():
             return None
         image = np.tensordot(self.X, new.dense() / new.values[0])
         matrix = with_components(fit.matrix, new, new.values / (image @ image))
         return self._started(matrix, fit)
 
-    def drop(self, fit: TangentFit) -> TangentFit:
+    def drop(self, fit: TangentFit) -> TangentFit | None:
+        # A singular value's gradient in the coordinates is its own two vectors.
+        weakest = _coordinates(fit.matrix) * (_components(fit.matrix) == fit.rank - 1)
+        variance = weakest @ fit.solve(weakest) * fit.rss / max(self.dof - fit.used_dof, 1)
+        if fit.matrix.values[-1] ** 2 > _CLEAR * sum(
+            self.X.shape[1:]
+        ) * variance > 0 and not self._exact(fit):
+            return None
         return self._started(fit.matrix.truncate(fit.rank - 1), fit)
 
     def step(self, fit: TangentFit) -> TangentFit:
@@ -99,8 +109,12 @@ class TangentSolver:
         ridge = 2 * fit.next_ridges[_components(fit.matrix)]
         position = _coordinates(fit.matrix)
         system = cho_factor(fit.gram + np.diag(ridge), check_finite=False)
-        move = cho_solve(system, fit.gradient - ridge * position)
+        move = cho_solve(system, pull := fit.gradient - ridge * position)
         loss = fit.rss + ridge @ position**2
+        # The step's gain is known before the pass over the data that it would cost.
+        drift = fit.used_dof * np.mean(np.log(fit.next_ridges / fit.ridges) ** 2) / 2
+        if self.dof * (move @ pull) / loss + drift * self.shrink < self.tolerance:
+            return fit
         for length in 0.4 ** np.arange(8):
             moved = position + length * move
             matrix = _product(moved, fit.matrix)
@@ -138,12 +152,15 @@ class TangentSolver:
             deviance, next_ridges = self._misfit(resid @ resid), np.full(matrix.rank, least)
         return TangentFit(matrix, resid, gram, gradient, ridges, next_ridges, used.sum(), deviance)
 
+    def _exact(self, fit: TangentFit) -> bool:
+        return fit.rss <= _EXACT * float(self.y @ self.y)
+
     def _misfit(self, loss: float | Array) -> float:
         total = self.y @ self.y
         return self.dof * float(np.log(max(loss / total, _EXACT))) if total else 0.0
 
 
-def leaves_signal(X: Array, covariates: Array, fit: TangentFit, draws: int = 32) -> bool:
+def leaves_signal(X: Array, covariates: Array, fit: TangentFit, draws: int = 24) -> bool:
     """Whether the residuals follow the predictors more closely than those of pure noise would."""
     noise = np.random.default_rng(0).standard_normal((len(X), draws))
     noise -= covariates @ (covariates.T @ noise)
@@ -187,5 +204,12 @@ def _product(coordinates: Array, like: LowRank) -> LowRank:
 def _jacobian(X: Array, matrix: LowRank) -> Array:
     """Derivatives of each ``<X_i, A>`` in the coordinates, (n, rank * (m1 + m2))."""
     left, right = _factors(matrix)
-    by_left, by_right = X.reshape(-1, X.shape[2]) @ right, np.ascontiguousarray(left.T) @ X
-    return np.hstack([by_left.reshape(len(X), -1), by_right.reshape(len(X), -1)])
+    left, right = np.ascontiguousarray(left.T), np.ascontiguousarray(right)
+    slopes = np.empty((len(X), left.size + right.size))
+    by_left = slopes[:, : left.size].reshape(len(X), -1, matrix.rank)
+    by_right = slopes[:, left.size :].reshape(len(X), matrix.rank, -1)
+    # Both products read each batch while it is in the cache.
+    for rows in chunks(len(X), 8 * X[0].size):
+        np.matmul(X[rows], right, out=by_left[rows])
+        np.matmul(left, X[rows], out=by_right[rows])
+    return slopes
