@@ -5,7 +5,7 @@ from tracereg.bilinear.convergence import ConvergenceWarning
 from tracereg.completion import MatrixCompletion, MatrixCompletionResults
 from tracereg.regression import ReducedRankRegression, RegressionResults, rsc
 from tracereg.results import load
-from tracereg.trace import MultiTaskRegression, TraceRegression
+from tracereg.trace import MultiTaskRegression, MultiTaskResults, TraceRegression, TraceResults
 
 __version__ = "0.1.0"
 
@@ -14,9 +14,11 @@ __all__ = [
     "MatrixCompletion",
     "MatrixCompletionResults",
     "MultiTaskRegression",
+    "MultiTaskResults",
     "ReducedRankRegression",
     "RegressionResults",
     "TraceRegression",
+    "TraceResults",
     "datasets",
     "load",
     "rsc",

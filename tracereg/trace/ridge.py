@@ -11,7 +11,7 @@ from tracereg.linalg.arrays import EPS, Array
 
 @dataclass(frozen=True)
 class RidgeFit:
-    """The fit at the penalty of least leave-one-out error, and the best deviance of any penalty."""
+    """The fit at the chosen penalty, and the best deviance and left-out error of any penalty."""
 
     coefficients: Array
     deviance: float
@@ -32,13 +32,14 @@ def tuned_ridge(X: Array, y: Array, dof: int, leverage: Array, probes: Array) ->
     resid = y[:, None] - axes @ (kept * scores[:, None])
     left_out = resid / np.maximum(1 - leverage[:, None] - axes**2 @ kept, np.sqrt(EPS))
     errors = np.mean(left_out**2, axis=0)
-    best = np.argmin(errors)
     losses = np.maximum(1 - scores**2 @ kept / (y @ y), EPS)
     deviances = dof * np.log(losses) + np.log1p(spread[:, None] / penalties).sum(axis=0)
+    # Leave-one-out is noisy and the evidence trusts its prior; their sum does better than either.
+    best = np.argmin(deviances + dof * np.log(np.maximum(errors, EPS**2 * (y @ y))))
     penalty, seen = penalties[best], probes @ X.T @ axes
     covariance = (probes @ probes.T - seen / (spread + penalty) @ seen.T) / penalty
     coefficients = (axes @ (scores / (spread + penalty))) @ X
-    return RidgeFit(coefficients, deviances.min(), errors[best], kept[:, best].sum(), covariance)
+    return RidgeFit(coefficients, deviances.min(), errors.min(), kept[:, best].sum(), covariance)
 
 
 def _principal_axes(X: Array) -> tuple[Array, Array]:
