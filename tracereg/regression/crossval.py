@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,17 +12,20 @@ from tracereg.linalg.columns import chunks
 from tracereg.linalg.factor import Factor
 from tracereg.regression.options import Options
 from tracereg.regression.projection import Projection, project
+from tracereg.regression.ridge import Ridge, penalty_grid
 from tracereg.regression.scaling import scaling_for
 
-_PENALTIES_PER_DECADE = 3
+# When all is tuned, a component must lower the held-out error by this share to be worth having.
+_WORTHWHILE = 0.002
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """The winner, with the held-out error per cell of each rank at the winning penalty."""
+    """The winner, with the held-out error per cell of each rank in the winner's family."""
 
     rank: int
-    ridge: float
+    penalty: float
+    adapted: bool
     soft: bool
     error: Array
     standard_error: Array
@@ -37,41 +40,67 @@ def shrinkage(values: Array, rank: int, soft: bool) -> Array:
 
 def tune(whole: Projection, splits: Iterable[tuple[Factor, Factor]], options: Options) -> Tuning:
     """``splits`` are the factors of the training and of the held-out rows."""
-    penalties = _grid(whole) if options.ridge == "auto" else np.array([options.ridge or 0.0])
-    most = min(whole.projected.shape)
-    errors, sizes = [], []
+    tunes_all, most = options.ridge == "auto", min(whole.projected.shape)
+    penalties = penalty_grid(whole) if tunes_all else np.array([options.ridge or 0.0])
+    tables, cells = [], []
     for train, test in splits:
-        fold = _Fold.of(project(train, whole.layout), test, options.scaling, penalties.any())
-        errors.append(fold.errors(penalties, most))
-        sizes.append(test.count * fold.responses)
-    # Axes: fold, penalty, hard or soft cut, rank.
-    errors, sizes = np.array(errors)[:, :, : 1 + (options.ridge == "auto")], np.array(sizes)
+        folds = _folds(project(train, whole.layout), test, options)
+        tables.append([fold.errors(penalties, most)[:, : 1 + tunes_all] for fold in folds])
+        cells.append(test.count * whole.response.shape[1])
+    # Axes: fold, common or adapted penalties, penalty, hard or soft cut, rank.
+    errors, sizes = np.array(tables), np.reshape(cells, (-1, 1, 1, 1, 1))
     mean = errors.sum(axis=0) / sizes.sum()
-    shares = (sizes / sizes.sum())[:, None, None, None]
-    spread = (shares * (errors / sizes[:, None, None, None] - mean) ** 2).sum(axis=0)
+    spread = np.sum(sizes * (errors / sizes - mean) ** 2, axis=0) / sizes.sum()
     standard_error = np.sqrt(spread / max(len(sizes) - 1, 1))
-    penalty, soft, rank = _winner(mean, standard_error, options)
-    ridge, curve = float(penalties[penalty]), (penalty, soft)
-    return Tuning(rank, ridge, bool(soft), mean[curve], standard_error[curve], len(sizes))
+    winner = _winner(mean, standard_error, options)
+    # The simpler candidate stays unless it loses by more than the luck of the folds.
+    if winner[0] and not _beats(
+        errors, winner, common := _winner(mean[:1], standard_error, options), 1
+    ):
+        winner = common
+    if options.needs_evidence and not _beats(errors, winner, (0, 0, 0, 0), 2):
+        winner = (*winner[:3], 0)
+    adapted, penalty, soft, rank = winner
+    curves = mean[adapted, penalty, soft], standard_error[adapted, penalty, soft]
+    return Tuning(rank, float(penalties[penalty]), bool(adapted), bool(soft), *curves, len(sizes))
 
 
-def _winner(mean: Array, standard_error: Array, options: Options) -> tuple[int, int, int]:
-    if not isinstance(options.rank, str):
-        rank = min(options.rank, mean.shape[2] - 1)
-        penalty, soft = np.unravel_index(mean[:, :, rank].argmin(), mean.shape[:2])
-        return int(penalty), int(soft), rank
-    penalty, soft, rank = best = np.unravel_index(mean.argmin(), mean.shape)
-    slack = standard_error[best] if options.one_se else 0.0
-    # Differences at the size of rounding error must not buy a component.
-    good = mean[penalty, soft] <= mean[best] * (1 + 1e-10) + 1e-24 * mean[0, 0, 0] + slack
-    return int(penalty), int(soft), int(good.argmax())
+def _winner(mean: Array, standard_error: Array, options: Options) -> tuple[int, ...]:
+    if isinstance(options.rank, str):
+        best = np.unravel_index(mean.argmin(), mean.shape)
+        # Differences at the size of rounding error must not buy a component either.
+        bar = mean[best] * (1 + (_WORTHWHILE if options.ridge == "auto" else 1e-10))
+        bar += 1e-24 * mean.flat[0] + options.one_se * standard_error[best]
+        rank = int((mean <= bar).any(axis=(0, 1, 2)).argmax())
+    else:
+        rank = min(options.rank, mean.shape[-1] - 1)
+    return *map(int, np.unravel_index(mean[..., rank].argmin(), mean.shape[:-1])), rank
 
 
-def _grid(whole: Projection) -> Array:
-    """From a penalty that leaves almost nothing to one that changes almost nothing."""
-    squares = whole.standardized.values**2 if whole.rank else np.ones(1)
-    high, low = 30 * squares[0], max(squares[-1] / 100, squares[0] * 1e-14)
-    return np.geomspace(high, low, round(_PENALTIES_PER_DECADE * np.log10(high / low)))
+def _beats(errors: Array, first: tuple, second: tuple, standard_errors: float) -> bool:
+    """A paired comparison, relative within each fold so that one outlier cannot drown it."""
+    ours, theirs = errors[:, *first], errors[:, *second]
+    gains = (theirs - ours) / (theirs + ours + np.finfo(float).tiny)
+    return bool(gains.mean() > standard_errors * gains.std() / np.sqrt(max(len(gains) - 1, 1)))
+
+
+def _folds(train: Projection, test: Factor, options: Options) -> Iterator[_Fold]:
+    """One split for each family of penalties, with all that is learned taken from ``train``."""
+    z, width = train.layout.conditions, train.layout.width
+    rows, scaling = test.about(train.mean), scaling_for(train, options.scaling)
+    x = rows[:, z:width] - rows[:, :z] @ train.on_conditions(train.design[:, z:])
+    y = scaling.apply(rows[:, width:] - rows[:, :z] @ train.on_conditions(train.response))
+    projected, outside = scaling.apply(train.projected), 0.0
+    if y.shape[1] > train.rank:
+        span, square = np.linalg.qr(projected.T)
+        outside = float(np.sum((y - (inside := y @ span) @ span.T) ** 2))
+        projected, y = square.T, inside
+    if not options.ridge:
+        yield _Fold(np.ones(train.rank), projected, x @ train.solve(np.eye(train.rank)), y, outside)
+        return
+    for adapted in (False, True)[: 1 + (options.ridge == "auto")]:
+        basis = Ridge.of(train, scaling, 0.0, adapted).basis
+        yield _Fold(basis.values, basis.left.T @ projected, x @ basis.right, y, outside)
 
 
 @dataclass(frozen=True)
@@ -87,25 +116,6 @@ class _Fold:
     test_x: Array
     test_y: Array
     outside: float
-    responses: int
-
-    @classmethod
-    def of(cls, train: Projection, test: Factor, scaling_name: str | None, ridge: bool) -> _Fold:
-        z, width = train.layout.conditions, train.layout.width
-        rows, scaling = test.about(train.mean), scaling_for(train, scaling_name)
-        x = rows[:, z:width] - rows[:, :z] @ train.on_conditions(train.design[:, z:])
-        y = scaling.apply(rows[:, width:] - rows[:, :z] @ train.on_conditions(train.response))
-        projected, outside, responses = scaling.apply(train.projected), 0.0, y.shape[1]
-        if ridge:
-            basis = train.standardized
-            sizes, x, projected = basis.values, x @ basis.right, basis.left.T @ projected
-        else:
-            sizes, x = np.ones(train.rank), x @ train.solve(np.eye(train.rank))
-        if responses > train.rank:
-            span, square = np.linalg.qr(projected.T)
-            outside = float(np.sum((y - (inside := y @ span) @ span.T) ** 2))
-            projected, y = square.T, inside
-        return cls(sizes, projected, x, y, outside, max(responses, 1))
 
     def errors(self, penalties: Array, most: int) -> Array:
         """Held-out sums of squares by penalty, hard or soft cut, and rank from 0 to ``most``."""

@@ -95,8 +95,8 @@ class Solution:
 def solve(projection: Projection, options: Options, splitter: Splitter) -> Solution:
     options = _in_force(options, projection)
     tuning = tune(projection, splitter(options), options) if options.cross_validates else None
-    ridge = tuning.ridge if tuning else float(options.ridge or 0)
-    spectrum = decompose(projection, options.scaling, ridge)
+    ridge = (tuning.penalty, tuning.adapted) if tuning else (float(options.ridge or 0), False)
+    spectrum = decompose(projection, options.scaling, *ridge)
     choice = _choose(spectrum, options, tuning)
     factors = shrinkage(spectrum.values, choice.rank, soft=bool(tuning and tuning.soft))
     directions = spectrum.right(choice.rank)
@@ -123,9 +123,8 @@ def _in_force(options: Options, projection: Projection) -> Options:
         return options
     if options.rank == "auto":
         # Without residuals, only held-out rows can tell signal from noise.
-        return (
-            replace(options, ridge="auto") if options.ridge is None else replace(options, rank="cv")
-        )
+        changes: dict = {"ridge": "auto"} if options.ridge is None else {"rank": "cv"}
+        return replace(options, needs_evidence=True, **changes)
     raise ValueError(
         f"rank={options.rank!r} estimates the noise from the residuals, but {projection.count} "
         "rows leave no degrees of freedom for them. Use the default, which then cross-validates."

@@ -39,6 +39,7 @@ class Fit:
     choice: Choice
     values: Array
     ridge: float
+    relevance: Array
     shrinkage: Array
     folds: int
     coefficients: Coefficients
@@ -92,7 +93,8 @@ def _fit(
         sizes,
         solution.choice,
         spectrum.values,
-        spectrum.ridge,
+        spectrum.ridge.penalty if spectrum.ridge else 0.0,
+        spectrum.ridge.relevance if spectrum.ridge else np.ones(projection.layout.predictors),
         solution.shrinkage,
         solution.tuning.folds if solution.tuning else 0,
         solution.coefficients,

@@ -81,7 +81,7 @@ def _dropped_shares(spectrum: Spectrum, rank: int, metric: Array) -> Array:
 
 
 def _predictor_shares(projection: Projection, scores: Array) -> Array:
-    norms = projection.norms[projection.layout.conditions : projection.layout.width]
+    norms = projection.deviations * np.sqrt(projection.weight)
     along = np.linalg.qr(scores)[0].T @ projection.predictors / np.where(norms > 0, norms, np.inf)
     return np.sum(along**2, axis=1) / max(np.count_nonzero(norms), 1)
 

@@ -70,6 +70,17 @@ class LabelledFit(Results):
         return self._fit.ridge
 
     @property
+    def penalties(self) -> pd.Series:
+        """Each predictor's ridge penalty. ``ridge="auto"`` may lower it for the relevant ones."""
+        penalties = self.ridge / self._fit.relevance
+        return pd.Series(penalties, self._design[PREDICTORS].names, name="penalty")
+
+    @property
+    def shrinkage(self) -> pd.Series:
+        """The factor on each kept component, which only ``ridge="auto"`` may put below 1."""
+        return pd.Series(self._fit.shrinkage.copy(), components(self.rank), name="shrinkage")
+
+    @property
     def singular_values(self) -> pd.Series:
         """The singular values of the projected response, before the cut."""
         values = self._fit.values

@@ -18,7 +18,10 @@ COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster")
 
 @record("regression_options")
 class Options:
-    """All that is needed to fit other rows in the same way."""
+    """All that is needed to fit other rows in the same way.
+
+    With ``needs_evidence``, a cross-validated fit has to beat rank 0 clearly.
+    """
 
     rank: int | str = "auto"
     threshold: float | None = None
@@ -29,6 +32,7 @@ class Options:
     one_se: bool = False
     seed: int = 0
     cov_type: str = "nonrobust"
+    needs_evidence: bool = False
 
     @property
     def cross_validates(self) -> bool:

@@ -58,7 +58,7 @@ def marginal(projection: Projection, term_of: Array, terms: Sequence[int]) -> li
         # The dual basis is orthogonal to every column but its own.
         dual = projection.solve(np.eye(projection.rank)).T
         return [_whole(np.linalg.qr(dual[:, term_of == term])[0]) for term in terms]
-    norms = projection.norms[projection.layout.conditions : projection.layout.width]
+    norms = projection.deviations * np.sqrt(projection.weight)
     scaled = predictors / np.where(norms > 0, norms, np.inf)
     return [_whole(_complement(scaled[:, term_of != term])) for term in terms]
 

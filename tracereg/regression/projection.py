@@ -85,13 +85,20 @@ class Projection:
         offsets = np.sqrt(self.weight) * np.abs(self.mean[self.layout.width :])
         return negligible(self.response_norms / 100, offsets)
 
+    @property
+    def deviations(self) -> Array:
+        """The standard deviations of the predictors."""
+        return self.norms[self.layout.conditions : self.layout.width] / np.sqrt(self.weight)
+
+    def rescaled(self, deviations: Array | float) -> LowRank:
+        """The SVD of the predictors at these deviations, with ``right`` back in their own units."""
+        factors = deviations / np.where(self.deviations > 0, self.deviations, np.inf)
+        parts = svd(self.predictors * factors)
+        return LowRank(parts.left, parts.values, parts.right * factors[:, None])
+
     @cached_property
     def standardized(self) -> LowRank:
-        """The SVD of the predictors at unit variance, with ``right`` back in their own units."""
-        norms = self.norms[self.layout.conditions : self.layout.width]
-        inverse = np.sqrt(self.weight) / np.where(norms > 0, norms, np.inf)
-        parts = svd(self.predictors * inverse)
-        return LowRank(parts.left, parts.values, parts.right * inverse[:, None])
+        return self.rescaled(1.0)
 
     def solve(self, fitted: Array) -> Array:
         """Coefficients that give these fitted values: zero if aliased, or shortest if wide."""

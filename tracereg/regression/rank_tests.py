@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracereg.linalg.arrays import Array
-from tracereg.linalg.edges import largest_root_tail
-from tracereg.regression import noise
+from tracereg.linalg.arrays import EPS, Array
+from tracereg.linalg.columns import chunks
+from tracereg.linalg.edges import largest_root_tail, white_edge
+from tracereg.linalg.lowrank import left_singular
+from tracereg.regression.noise import variance_along
 from tracereg.regression.projection import Projection
-from tracereg.regression.spectrum import decompose
+from tracereg.regression.spectrum import Spectrum, decompose
 
-# Each test of the second kind costs a decomposition, so they stop a little after the first failure.
-_PAST_FAILURE = 3
+_ROTATIONS = 999
+# Below this bound a p-value needs no simulation; above the next, testing further is pointless.
+_CLEAR, _HOPELESS = 1e-3, 0.2
 
 
 def rank_tests(projection: Projection, scaling: str | None) -> dict[str, Array]:
     """For each rank from 0, the test of "the rank is at most this" against "it is higher".
 
     With enough residuals this is Roy's largest root, whose null law does not depend on the noise
-    covariance. Otherwise the singular values are set against the noise that the residuals show.
+    covariance. Otherwise it is a rotation test, exact for any covariance of normal noise.
     """
     if not projection.df:
         raise ValueError(
@@ -28,7 +31,7 @@ def rank_tests(projection: Projection, scaling: str | None) -> dict[str, Array]:
     if projection.df >= np.count_nonzero(projection.response_norms) + 5:
         table = _largest_roots(projection)
     else:
-        table = _against_noise(projection, None if scaling == "whiten" else scaling)
+        table = _rotation_tests(projection, None if scaling == "whiten" else scaling)
     # A rank can be rejected only once all lower ones are.
     table["pvalue"] = np.maximum.accumulate(table["pvalue"])
     return table
@@ -44,11 +47,32 @@ def _largest_roots(projection: Projection) -> dict[str, Array]:
     return {"canonical_correlation": np.sqrt(ratios / (1 + ratios)), "pvalue": np.array(pvalues)}
 
 
-def _against_noise(projection: Projection, scaling: str | None) -> dict[str, Array]:
-    spectrum, pvalues = decompose(projection, scaling), list[float]()
+def _rotation_tests(projection: Projection, scaling: str | None) -> dict[str, Array]:
+    """The statistic is a squared singular value over the residual variance along its component."""
+    spectrum, rows = decompose(projection, scaling), []
     for rank, value in enumerate(spectrum.values[: spectrum.usable]):
-        tails = [null.edge.tail(value**2, null.df) for null in noise.nulls(spectrum, rank)]
-        pvalues.append(min(2 * min(tails), 1.0) if value > spectrum.floor else 1.0)
-        if sum(pvalue > 0.2 for pvalue in pvalues) == _PAST_FAILURE:
+        ratio = value**2 / variance_along(spectrum, rank)
+        pvalue = white_edge(spectrum.k - rank, spectrum.q - rank).tail(ratio, spectrum.df)
+        if pvalue > _CLEAR:
+            pvalue = (1 + np.sum(_rotated_ratios(spectrum, rank) >= ratio)) / (1 + _ROTATIONS)
+        rows.append((value, pvalue))
+        if pvalue > _HOPELESS:
             break
-    return {"singular_value": spectrum.values[: len(pvalues)], "pvalue": np.array(pvalues)}
+    return dict(zip(("singular_value", "pvalue"), np.reshape(rows, (-1, 2)).T, strict=True))
+
+
+def _rotated_ratios(spectrum: Spectrum, rank: int) -> Array:
+    """Under the null, the remaining projected rows are a random subspace of all the noise rows."""
+    right, rows = spectrum.right(rank), spectrum.k - rank
+    noise = np.vstack([spectrum.target, spectrum.residual])
+    found = left_singular(noise - noise @ right @ right.T)[1][: rows + spectrum.df]
+    squares = np.pad(found**2, (0, rows + spectrum.df - len(found)))
+    rng, ratios = np.random.default_rng(0), []
+    for batch in chunks(_ROTATIONS, len(squares) * rows):
+        draws = rng.standard_normal((batch.stop - batch.start, len(squares), rows))
+        projected = np.sqrt(squares)[:, None] * np.linalg.qr(draws)[0]
+        values, vectors = np.linalg.eigh(projected.transpose(0, 2, 1) @ projected)
+        top, direction = values[:, -1], (projected @ vectors[:, :, -1:])[:, :, 0]
+        along = np.maximum(direction**2 @ squares / top - top, EPS * top)
+        ratios.append(spectrum.df * top / along)
+    return np.concatenate(ratios)

@@ -62,7 +62,7 @@ def calibrated(spectrum: Spectrum, sigma: float | None) -> Choice:
             cut = noise.threshold(spectrum, rank)
         else:
             edge = white_edge(spectrum.k - rank, spectrum.q - rank)
-            cut = max(sigma * np.sqrt(edge.quantile(noise.LEVEL, np.inf)), spectrum.floor)
+            cut = max(sigma * np.sqrt(edge.quantile(noise.level(spectrum), np.inf)), spectrum.floor)
         thresholds[rank + 1] = cut
         if values[rank] < cut:
             break

@@ -11,6 +11,7 @@ from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.lowrank import left_singular
 from tracereg.regression.projection import Projection
+from tracereg.regression.ridge import Ridge
 from tracereg.regression.scaling import Scaling, scaling_for
 
 
@@ -25,7 +26,7 @@ class Spectrum:
     projection: Projection
     scaling_name: str | None
     scaling: Scaling
-    ridge: float
+    ridge: Ridge | None
     target: Array
     residual: Array
     left: Array
@@ -75,31 +76,28 @@ class Spectrum:
         fitted = self.left[:, :rank] * self.values[:rank]
         if not self.ridge:
             return self.projection.solve(fitted)
-        basis = self.projection.standardized
-        return basis.right @ (fitted / np.sqrt(basis.values**2 + self.ridge)[:, None])
+        basis = self.ridge.basis
+        return basis.right @ (fitted / np.sqrt(basis.values**2 + self.ridge.penalty)[:, None])
 
     @property
     def damping(self) -> Array:
         """What the ridge penalty multiplies each row of the target by."""
-        return _damping(self.projection, self.ridge) if self.ridge else np.ones(self.k)
+        return self.ridge.damping if self.ridge else np.ones(self.k)
 
 
-def decompose(projection: Projection, scaling_name: str | None, ridge: float = 0.0) -> Spectrum:
-    """With a ridge penalty the target has the cross-products of ``[X; √λ I] B``."""
-    scaling = scaling_for(projection, scaling_name)
+def decompose(
+    projection: Projection, scaling_name: str | None, penalty: float = 0.0, adapted: bool = False
+) -> Spectrum:
+    scaling, ridge = scaling_for(projection, scaling_name), None
     target = scaling.apply(projection.projected)
-    if ridge:
-        target = _damping(projection, ridge)[:, None] * (projection.standardized.left.T @ target)
+    if penalty:
+        ridge = Ridge.of(projection, scaling, penalty, adapted)
+        target = ridge.damping[:, None] * (ridge.basis.left.T @ target)
     left, values = left_singular(target)
     if (values <= _floor(projection, scaling)).any():
         values[_numerical_rank(projection) :] = 0
     residual = scaling.apply(projection.residual)
     return Spectrum(projection, scaling_name, scaling, ridge, target, residual, left, values)
-
-
-def _damping(projection: Projection, ridge: float) -> Array:
-    sizes = projection.standardized.values
-    return sizes / np.sqrt(sizes**2 + ridge)
 
 
 def _floor(projection: Projection, scaling: Scaling) -> float:

@@ -64,8 +64,9 @@ def _data_facts(design: Design, fit: Fit) -> Iterator[tuple[str, str]]:
     if fit.options.scaling:
         yield "Scaling", fit.options.scaling
     if fit.ridge:
-        shrunk = ", soft cut" if (fit.shrinkage < 1).any() else ""
-        yield "Ridge", number(fit.ridge, 3) + shrunk
+        extras = ", adapted" if (fit.relevance != 1).any() else ""
+        extras += ", soft" if (fit.shrinkage < 1).any() else ""
+        yield "Ridge", number(fit.ridge, 3) + extras
 
 
 def _fit_facts(results: Any, fit: Fit) -> Iterator[tuple[str, str]]:
@@ -129,7 +130,7 @@ def _rank_notes(results: Any, fit: Fit, shows_errors: bool) -> Iterator[str]:
     if shows_errors:
         kind = "" if options.cov_type == "nonrobust" else f" ({options.cov_type})"
         yield f"Standard errors{kind} are conditional on the rank; see .bootstrap()."
-    if not sizes.df and fit.folds and options.rank == "auto":
+    if options.needs_evidence:
         chosen = "the rank and a ridge penalty" if options.ridge == "auto" else "the rank"
         yield f"No residual degrees of freedom: cross-validation chose {chosen}. R2 flatters."
     elif not fit.ridge and not sizes.holes and sizes.k > max(sizes.df / 5, 5):
