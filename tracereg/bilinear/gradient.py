@@ -7,6 +7,8 @@ import numpy as np
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.lowrank import LowRank, svd
 
+_ROUNDING = 1e-10
+
 
 def beyond(gradient: Array, fitted: LowRank) -> LowRank:
     """The part of a matrix outside the row and column spaces of a fit, decomposed."""
@@ -34,4 +36,5 @@ def residual_spectrum(
     if not rest.values.any():
         return rest.values
     steepness = curvature(np.outer(rest.left[:, 0], rest.right[:, 0]))
-    return rest.values / steepness if steepness > 0 else np.zeros(rest.rank)
+    values = rest.values / steepness if steepness > 0 else np.zeros(rest.rank)
+    return values * (values > _ROUNDING * fitted.values.max(initial=values[0]))

@@ -13,7 +13,7 @@ from tracereg.bilinear.population import Population
 from tracereg.bilinear.ranks import Request, rank_limit, solve
 from tracereg.bilinear.sweeps import SweepFit, SweepSolver, free_entries, with_one
 from tracereg.bilinear.tasks import TaskMoments, WhitenedTasks
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import EPS, Array
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.lowrank import LowRank, svd_of_product
 
@@ -41,7 +41,7 @@ def fit_tasks(moments: TaskMoments, request: Request) -> MaskFit:
         found = solve(partial(SweepSolver, tasks), replace(request, rank=found.best.rank - 1))
     fit, p, aliased = found.best, moments.predictors, np.count_nonzero(tasks.axes, axis=1) == 0
     loadings = (tasks.axes @ fit.loadings.mean)[:p, :-1]
-    matrix = svd_of_product(loadings, fit.scores.mean)
+    matrix = _decomposed(loadings, fit.scores.mean)
     gradient = (moments.scores(fit.coefficients) * ~aliased)[:, :p].T
     rest = residual_spectrum(matrix, gradient, moments.curvature)
     tokens = _TOKEN * rest[rest > 0][: max((request.rank or 0) - fit.rank, 0)]
@@ -57,6 +57,13 @@ def fit_tasks(moments: TaskMoments, request: Request) -> MaskFit:
     )
     population = fit.population.mapped(loadings.T) if request.shrinks else population_of(matrix)
     return MaskFit(matrix, _ordinary(fit, request.shrinks), cut, population, aliased)
+
+
+def _decomposed(loadings: Array, scores: Array) -> LowRank:
+    """``loadings @ scores.T``, with each row accurate in its own units."""
+    matrix = svd_of_product(loadings, scores)
+    values = np.maximum(matrix.values, EPS * matrix.values[:1])
+    return LowRank(loadings @ (scores.T @ matrix.right) / values, values, matrix.right)
 
 
 def population_of(matrix: LowRank) -> Population:
@@ -93,25 +100,37 @@ def _ordinary(fit: SweepFit, shrunk: bool) -> Ordinary:
 
 
 def _covariance(fit: SweepFit, shrunk: bool) -> Array:
-    """Of the whitened covariates' coefficients, with scores and loadings integrated out.
+    """Of the whitened covariates' coefficients, with everything else integrated out.
 
-    The variational posterior takes the two as independent, which would understate it.
+    The variational posterior takes scores and loadings as independent, which would understate it.
     """
-    tasks, free = fit.tasks, free_entries(fit.tasks, fit.rank).ravel()
-    scores, weights = with_one(fit.scores), fit.weights[:, None, None]
-    precision = tasks.across(weights * scores.mean[:, :, None] * scores.mean[:, None, :])
-    directions = tasks.axes @ fit.loadings.mean[:, :-1]
-    for part in chunks(len(weights), len(free) * fit.rank):
-        images = weights[part] * (tasks.moments.gram[part] @ directions)
-        spread = fit.scores.cov[part] if shrunk else np.linalg.pinv(directions.T @ images)
-        coupling = np.einsum("tik,tl->tkil", tasks.axes.T @ images, scores.mean[part])
-        coupling = coupling.reshape(len(images), fit.rank, len(free))
-        precision -= np.tensordot(coupling, spread @ coupling, ([0, 1], [0, 1]))
-    precision = precision[np.ix_(free, free)]
-    own = tasks.predictors * fit.rank
+    tasks, free = fit.tasks, free_entries(fit.tasks, fit.rank)
+    basis, own = np.eye(free.size)[:, free.ravel()], tasks.predictors * fit.rank
+    covariates = slice(own, basis.shape[1])
+    if not tasks.centred:
+        # The population's mean acts like covariates along the loadings.
+        basis = np.hstack([basis, np.kron(fit.loadings.mean[:, :-1], np.eye(fit.rank + 1)[:, -1:])])
+    whole, precision = (basis.T @ matrix @ basis for matrix in _information(fit, shrunk))
     if shrunk:
         prior = np.linalg.inv(fit.loadings.scatter(tasks.predictors))
         precision[:own, :own] += np.kron(np.eye(tasks.predictors), prior)
-    size = np.sqrt(np.abs(precision.diagonal()))
-    inverse = np.linalg.pinv(precision / np.outer(size, size), 1e-10, hermitian=True)
-    return (inverse / np.outer(size, size))[own:, own:]
+    size = np.sqrt(np.maximum(whole.diagonal(), precision.diagonal()) + EPS * whole.max())
+    spread, axes = np.linalg.eigh(precision / np.outer(size, size))
+    # A coefficient that the model does not identify gets a vast error, where a pseudo-inverse
+    # would give it a small one.
+    root = (axes / np.sqrt(np.maximum(spread, 1e-10)) / size[:, None])[covariates]
+    return root @ root.T
+
+
+def _information(fit: SweepFit, shrunk: bool) -> tuple[Array, Array]:
+    """On the entries of the loadings: given the scores, and with the scores integrated out."""
+    tasks, scores, weights = fit.tasks, with_one(fit.scores).mean, fit.weights[:, None, None]
+    whole = tasks.across(weights * scores[:, :, None] * scores[:, None, :])
+    directions, absorbed = tasks.axes @ fit.loadings.mean[:, :-1], np.zeros_like(whole)
+    for part in chunks(len(scores), len(whole) * fit.rank):
+        images = weights[part] * (tasks.moments.gram[part] @ directions)
+        spread = fit.scores.cov[part] if shrunk else np.linalg.pinv(directions.T @ images)
+        coupling = np.einsum("tik,tl->tkil", tasks.axes.T @ images, scores[part])
+        coupling = coupling.reshape(len(images), fit.rank, len(whole))
+        absorbed += np.tensordot(coupling, spread @ coupling, ([0, 1], [0, 1]))
+    return whole, whole - absorbed

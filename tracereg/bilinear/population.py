@@ -43,15 +43,15 @@ class Population:
 
 
 def learn_population(
-    prior: Population, precision: Array, shift: Array
+    prior: Population, precision: Array, shift: Array, centred: bool
 ) -> tuple[Population, Gaussians, float]:
-    """A likelier population, with the result of its `Population.posterior`.
+    """A likelier population, of mean zero if `centred`, and its `Population.posterior`.
 
     EM is safe, but crawls where the tasks agree and a variance is near zero. Fisher scoring goes
     straight there, but can overshoot. Whichever does better is taken.
     """
     scores, _ = prior.posterior(precision, shift)
-    steps = (_em(scores), _scoring(prior, scores, precision, shift))
+    steps = (_em(scores, centred), _scoring(prior, scores, precision, shift, centred))
     outcomes = [(step, *step.posterior(precision, shift)) for step in steps]
     return min(outcomes, key=lambda o: misfit(o[1], precision, shift).sum() + o[2])
 
@@ -62,18 +62,20 @@ def misfit(scores: Gaussians, precision: Array, shift: Array) -> Array:
     return quadratic - 2 * np.einsum("ti,ti->t", shift, scores.mean)
 
 
-def _em(scores: Gaussians) -> Population:
-    mean = scores.mean.mean(axis=0)
+def _em(scores: Gaussians, centred: bool) -> Population:
+    mean = scores.mean.mean(axis=0) * (not centred)
     return Population.of(
         mean, Gaussians(scores.mean - mean, scores.cov).scatter() / len(scores.cov)
     )
 
 
-def _scoring(prior: Population, scores: Gaussians, precision: Array, shift: Array) -> Population:
+def _scoring(
+    prior: Population, scores: Gaussians, precision: Array, shift: Array, centred: bool
+) -> Population:
     tasks, r = shift.shape
     marginal = precision - precision @ scores.cov @ precision
     pull = shift - (precision @ scores.mean[:, :, None])[:, :, 0]
-    move = np.linalg.lstsq(marginal.sum(axis=0), pull.sum(axis=0), rcond=None)[0]
+    move = np.linalg.lstsq(marginal.sum(axis=0), pull.sum(axis=0), rcond=None)[0] * (not centred)
     pull = pull - marginal @ move
     flat = marginal.reshape(tasks, r * r)
     information = (flat.T @ flat).reshape(r, r, r, r).transpose(0, 2, 1, 3).reshape(r * r, r * r)

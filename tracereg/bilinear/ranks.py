@@ -134,7 +134,8 @@ def search(solver: Solver[F], request: Request) -> Search[F]:
         best = tried[best.rank - 1]
     best, converged = settle(solver, best, request)
     tried[best.rank] = best
-    columns = zip(*((fit.rank, fit.rss, score(fit)) for fit in tried.values()), strict=True)
+    rated = [fit for fit in tried.values() if fit.deviance < UNRATED]
+    columns = zip(*((fit.rank, fit.rss, score(fit)) for fit in rated), strict=True)
     return Search(best, tried, Candidates(*map(np.array, columns)), converged)
 
 

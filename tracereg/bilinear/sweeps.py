@@ -18,7 +18,7 @@ from tracereg.bilinear.population import Population, learn_population, misfit, n
 from tracereg.bilinear.ranks import MAX_UNKNOWNS, UNRATED
 from tracereg.bilinear.rotation import Rotation, alive, rotation
 from tracereg.bilinear.tasks import WhitenedTasks
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import EPS, Array
 
 # Sums of squares that are found by subtraction are rounding error below this share of the total.
 _ROUNDING = 1e-13
@@ -88,8 +88,7 @@ class SweepSolver:
 
     @property
     def tolerance(self) -> float:
-        # Rounding alone moves the deviance of a near-exact fit in proportion to the rows.
-        return 1e-2 + 1e-7 * self.tasks.moments.dof.sum() if self.shrink else 1e-8
+        return 1e-2 + 1e-5 * len(self.tasks.cross) if self.shrink else 1e-8
 
     @cached_property
     def _mean_square(self) -> float:
@@ -103,7 +102,8 @@ class SweepSolver:
         return self.step(self.step(self.step(fit)))
 
     def grow(self, fit: SweepFit) -> SweepFit | None:
-        if fit.collapsed or fit.rss <= 10 * _ROUNDING * self.tasks.moments.squares.sum():
+        exact = fit.rss <= 10 * _ROUNDING * self.tasks.moments.squares.sum()
+        if exact or fit.collapsed or fit.rank == self.max_rank:
             return None
         new = np.zeros(self.tasks.width)
         new[: self.tasks.predictors] = next_direction(fit)
@@ -125,7 +125,11 @@ class SweepSolver:
         if fit.rank and not alive(scores.mean, own, turn.variances).all():
             return replace(fit, collapsed=True)
         loadings = self._loadings(with_one(scores), fit.weights, turn.variances)
-        return self._scored(loadings, fit.population.mapped(turn.left), fit.weights)
+        moved = self._scored(loadings, fit.population.mapped(turn.left), fit.weights)
+        # Where the noise is tiny, rounding alone would keep the deviance from settling.
+        rounding = 4 * EPS * moved.weights @ self.tasks.moments.squares
+        still = abs(moved.deviance - fit.deviance) < rounding
+        return replace(moved, deviance=fit.deviance) if still else moved
 
     def started(self, loadings: Array, prior: Population, weights: Array) -> SweepFit:
         """A fit from bare loadings. Its deviance means nothing until it has taken a step."""
@@ -133,7 +137,7 @@ class SweepSolver:
 
     def _rotation(self, fit: SweepFit) -> Rotation:
         scatter = fit.scores.scatter() / len(fit.weights)
-        scatter += _ROUNDING * np.trace(scatter) * np.eye(fit.rank)
+        scatter += _ROUNDING * max(np.trace(scatter), 1) * np.eye(fit.rank)
         return rotation(scatter, fit.loadings.scatter(self.tasks.predictors))
 
     def _loadings(self, scores: Gaussians, weights: Array, variances: Array) -> Loadings:
@@ -163,7 +167,9 @@ class SweepSolver:
         if not self.shrink:
             scores, divergence = _least_squares(precision, shift), 0.0
         elif learn and rank:
-            prior, scores, divergence = learn_population(prior, precision, shift)
+            prior, scores, divergence = learn_population(
+                prior, precision, shift, self.tasks.centred
+            )
         else:
             scores, divergence = prior.posterior(precision, shift)
         squares = moments.squares + misfit(with_one(scores), gram, cross)

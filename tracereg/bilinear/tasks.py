@@ -51,6 +51,9 @@ class WhitenedTasks:
 
     The fit then depends neither on units nor on the coding of factors. ``axes`` maps coefficients
     back. Only a triangle of each Gram matrix is kept, which halves the work of a sweep.
+
+    Where the covariates span the predictors, they carry the average slopes, as fixed effects do in
+    a mixed model. The tasks' own slopes are then `centred` deviations.
     """
 
     moments: TaskMoments
@@ -58,6 +61,7 @@ class WhitenedTasks:
     predictors: int
     packed: Array
     cross: Array
+    centred: bool
 
     @classmethod
     def of(cls, moments: TaskMoments) -> WhitenedTasks:
@@ -67,7 +71,9 @@ class WhitenedTasks:
         packed = np.empty((len(moments.gram), len(triangle(axes.shape[1]).row)))
         for part in chunks(len(packed), pooled.size):
             packed[part] = pack(axes.T @ moments.gram[part] @ axes)
-        return cls(moments, axes, own.shape[1], packed, moments.cross @ axes)
+        kept = own.shape[1]
+        centred = np.sum((axes.T @ pooled @ axes)[:kept, kept:] ** 2) > kept - 1e-8
+        return cls(moments, axes, kept, packed, moments.cross @ axes, bool(centred))
 
     @property
     def width(self) -> int:

@@ -125,7 +125,7 @@ class TermResults(CoefficientInference, Results):
         columns = {
             "rss": tried.rss,
             "criterion": tried.criterion,
-            "chosen": tried.ranks == self.rank,
+            "chosen": tried.ranks == self.rank - self._outcome.cut.padded,
         }
         return pd.DataFrame(columns, pd.Index(tried.ranks, name="rank")).dropna(axis=1, how="all")
 

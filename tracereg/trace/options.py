@@ -37,7 +37,7 @@ class Options:
             if self.rank != "auto":
                 raise ValueError("Give either rank or threshold, not both.")
         given = [name for name, value in closed_form_only.items() if value is not None]
-        given += ["rank='klopp'"] * (self.rank == "klopp")
+        given += ["rank='klopp'"] if self.rank == "klopp" else []
         if given and not self.spectral:
             raise ValueError(f"{given[0]} belongs to the closed form. Add method='spectral'.")
 

@@ -28,11 +28,15 @@ _CLEAR = 10
 
 @dataclass(frozen=True)
 class TangentFit:
-    """A coefficient matrix, and the ridge regression that the model is near it."""
+    """A coefficient matrix, and the ridge regression that the model is near it.
+
+    The posterior covariance of its coordinates is ``root @ root.T`` times the noise variance.
+    """
 
     matrix: LowRank
     resid: Array
     gram: Array
+    root: Array
     gradient: Array
     ridges: Array
     next_ridges: Array
@@ -52,11 +56,8 @@ class TangentFit:
         if not self.rank or not len(probes):
             return np.zeros((len(probes), len(probes)))
         slopes = _jacobian(probes, self.matrix)
-        return slopes @ self.solve(slopes.T)
-
-    def solve(self, right_sides: Array) -> Array:
-        precision = self.gram + np.diag(self.ridges[_components(self.matrix)])
-        return cho_solve(cho_factor(precision), right_sides)
+        spread = slopes @ self.root
+        return spread @ spread.T
 
 
 @dataclass(frozen=True)
@@ -78,14 +79,15 @@ class TangentSolver:
 
     def empty(self) -> TangentFit:
         _, m1, m2 = self.X.shape
-        none = np.zeros(0)
+        none, empty = np.zeros(0), np.zeros((0, 0))
         matrix = LowRank(np.zeros((m1, 0)), none, np.zeros((m2, 0)))
         deviance = self._misfit(self.y @ self.y)
-        return TangentFit(matrix, self.y, np.zeros((0, 0)), none, none, none, 0.0, deviance)
+        return TangentFit(matrix, self.y, empty, empty, none, none, none, 0.0, deviance)
 
     def grow(self, fit: TangentFit) -> TangentFit | None:
-        new = beyond(np.tensordot(fit.resid, self.X, 1), fit.matrix).truncate(1)
-        if self._exact(fit) or not new.values.any():
+        gradient = np.tensordot(fit.resid, self.X, 1)
+        new = beyond(gradient, fit.matrix).truncate(1)
+        if self._exact(fit) or new.values[0] <= _LEAST_RIDGE * np.linalg.norm(gradient):
             return None
         image = np.tensordot(self.X, new.dense() / new.values[0])
         matrix = with_components(fit.matrix, new, new.values / (image @ image))
@@ -94,7 +96,7 @@ class TangentSolver:
     def drop(self, fit: TangentFit) -> TangentFit | None:
         # A singular value's gradient in the coordinates is its own two vectors.
         weakest = _coordinates(fit.matrix) * (_components(fit.matrix) == fit.rank - 1)
-        variance = weakest @ fit.solve(weakest) * fit.rss / max(self.dof - fit.used_dof, 1)
+        variance = np.sum((weakest @ fit.root) ** 2) * fit.rss / max(self.dof - fit.used_dof, 1)
         if fit.matrix.values[-1] ** 2 > _CLEAR * sum(
             self.X.shape[1:]
         ) * variance > 0 and not self._exact(fit):
@@ -118,10 +120,12 @@ class TangentSolver:
         for length in 0.4 ** np.arange(8):
             moved = position + length * move
             matrix = _product(moved, fit.matrix)
+            if matrix.values[-1] <= _LEAST_RIDGE * matrix.values[0]:
+                continue
             slopes, resid = self._linearized(matrix)
             if resid @ resid + 4 * fit.next_ridges @ matrix.values <= loss * (1 + 1e-9):
-                break
-        return self._assessed(matrix, slopes, resid, fit.next_ridges)
+                return self._assessed(matrix, slopes, resid, fit.next_ridges)
+        return fit
 
     def _started(self, matrix: LowRank, parent: TangentFit) -> TangentFit:
         variance = parent.rss / max(self.dof - parent.used_dof, 1)
@@ -150,7 +154,9 @@ class TangentSolver:
             next_ridges = np.maximum(np.minimum(wanted, ceiling), least)
         else:
             deviance, next_ridges = self._misfit(resid @ resid), np.full(matrix.rank, least)
-        return TangentFit(matrix, resid, gram, gradient, ridges, next_ridges, used.sum(), deviance)
+        return TangentFit(
+            matrix, resid, gram, inverse, gradient, ridges, next_ridges, used.sum(), deviance
+        )
 
     def _exact(self, fit: TangentFit) -> bool:
         return fit.rss <= _EXACT * float(self.y @ self.y)
@@ -166,7 +172,7 @@ def leaves_signal(X: Array, covariates: Array, fit: TangentFit, draws: int = 24)
     noise -= covariates @ (covariates.T @ noise)
     if fit.rank:
         slopes = _jacobian(X, fit.matrix)
-        noise -= slopes @ fit.solve(slopes.T @ noise)
+        noise -= slopes @ (fit.root @ (fit.root.T @ (slopes.T @ noise)))
     resid = np.vstack([fit.resid, noise.T])
     pull = np.sum((resid @ X.reshape(len(X), -1)) ** 2, axis=1) / np.sum(resid**2, axis=1)
     return bool(pull[0] > pull[1:].mean() + 2.5 * pull[1:].std())
