@@ -73,6 +73,11 @@ _KINDS: dict[str, tuple[Any, Any, Any]] = {
         lambda x: [np.asarray(x.tz_convert(None) if x.tz else x), x.tz and str(x.tz)],
         lambda x: pd.array(x[0]).tz_localize("UTC").tz_convert(x[1]) if x[1] else x[0],
     ),
+    "nullable": (
+        pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray,
+        lambda x: [x.tolist(), x.dtype.name],
+        lambda x: pd.array(*x),
+    ),
     "column": (
         pd.api.extensions.ExtensionArray,
         lambda x: list(x),

@@ -21,8 +21,7 @@ def library_of(value: Any) -> str:
 def as_table(data: Any) -> Table:
     """The ``data`` of a formula."""
     if isinstance(data, pd.DataFrame):
-        # With copy-on-write, a shallow copy is a snapshot that later edits cannot reach.
-        return Table(data.copy(deep=False))
+        return _from_pandas(data)
     if library_of(data) == "polars" and hasattr(data, "get_columns"):
         columns = {column.name: _from_polars(column) for column in data.get_columns()}
         return _from_mapping(columns)
@@ -32,6 +31,17 @@ def as_table(data: Any) -> Table:
         "data must be a pandas or polars DataFrame or a mapping from names to columns, "
         f"not {type(data).__name__}."
     )
+
+
+def _from_pandas(frame: pd.DataFrame) -> Table:
+    # With copy-on-write, a shallow copy is a snapshot that later edits cannot reach.
+    table = Table(frame.copy(deep=False))
+    others = (frame.iloc[:, position] for position in np.flatnonzero(~table.number_types))
+    stacked = {column.name: x for column in others if (x := _unstacked(column)).ndim > 1}
+    if not stacked:
+        return table
+    arrays = {key_of(name): numeric_array(x, repr(name)) for name, x in stacked.items()}
+    return Table(frame.drop(columns=list(stacked)), arrays)
 
 
 def _from_polars(column: Any) -> Any:
@@ -74,16 +84,21 @@ def _as_variable(value: Any) -> Any:
 
 def _unstacked(value: Any) -> Any:
     """A column whose entries are arrays, as one array."""
-    if value.ndim == 1 and value.dtype == object and len(value):
-        first = next(iter(value))
-        if isinstance(first, np.ndarray) and all(np.shape(x) == first.shape for x in value):
-            return np.stack(list(value))
-    return value
+    if value.ndim != 1 or value.dtype != object:
+        return value
+    first = next((x for x in value if np.ndim(x) or not pd.isna(x)), None)
+    if not isinstance(first, np.ndarray):
+        return value
+    entries = [x if np.ndim(x) else np.full(first.shape, np.nan) for x in value]
+    if odd := {np.shape(x) for x in entries} - {first.shape}:
+        name = getattr(value, "name", "a variable")
+        raise ValueError(f"The arrays in {name!r} differ in shape: {first.shape} and {min(odd)}.")
+    return np.stack(entries)
 
 
 def _unmasked(array: Array) -> Array:
     if isinstance(array, np.ma.MaskedArray):
-        return array.astype(float if array.dtype.kind in "fiub" else object).filled(np.nan)
+        return np.ma.filled(array.astype(float if array.dtype.kind in "fiub" else object), np.nan)
     return np.asarray(array)
 
 
@@ -122,8 +137,8 @@ def common_index(
 ) -> tuple[pd.Index, dict[str, Array]]:
     """The row labels that several inputs share, and the order that brings the others into line."""
     if len(set(lengths.values())) > 1:
-        first_of_length = {length: name for name, length in reversed(list(lengths.items()))}
-        found = listing(f"{name} has {length:,}" for length, name in first_of_length.items())
+        examples = {length: name for name, length in lengths.items()}
+        found = listing(f"{name} has {length:,}" for length, name in examples.items())
         raise ValueError(f"The inputs must have the same number of rows, but {found}.")
     if not indexes:
         return pd.RangeIndex(next(iter(lengths.values()), 0)), {}

@@ -183,7 +183,8 @@ def _shadows(name: str, namespace: Mapping[str, Any], is_called: bool) -> bool:
 
 
 def _not_rows(name: str, value: Any, table: Table) -> Any:
-    if isinstance(value, pd.DataFrame) or getattr(value, "shape", ())[:1] == (len(table),):
+    is_column = isinstance(value, np.ndarray | pd.Series) and value.shape[:1] == (len(table),)
+    if is_column or isinstance(value, pd.DataFrame):
         raise ValueError(
             f"{name!r} is a variable of your program, not a column of the data, so it could not "
             "follow dropped or new rows. Add it to the data."

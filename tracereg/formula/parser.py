@@ -263,7 +263,9 @@ class _Parser:
     def _remaining(self) -> list[str]:
         keys = [key for key in (*self.table.keys, *self.table.arrays) if key not in self.reserved]
         if not keys:
-            raise ValueError("'.' stands for no column: all of them have another role.")
+            raise ValueError(
+                f"'.' stands for no column: all have another role.{self.table.misread}"
+            )
         return keys
 
     def _matching(self, tokens: list[Token], inside: list[Token]) -> list[str]:

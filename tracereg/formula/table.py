@@ -87,28 +87,37 @@ class Table:
     def unknown(self, key: str) -> ValueError:
         """The error for a name that is not a column, with the likeliest cause."""
         hint = suggestion(key, self.keys[:5000])
-        if len(self.keys) <= 2 and any(";" in name or "\t" in name for name in self.keys):
-            hint = " The header was not split: read the file with sep=';' or sep='\\t'."
-        elif key in self.frame.index.names:
+        if key in self.frame.index.names:
             hint = " It is in the index: call reset_index() first."
-        elif len(self.keys) == 1 or sum(name.startswith("Unnamed: ") for name in self.keys) > 1:
-            hint += " If the file has a title above its header, read it with skiprows=."
         names = listing(map(repr, [*self.keys, *self.arrays]))
-        return ValueError(f"The data have no column {key!r}; they have {names}.{hint}")
+        return ValueError(
+            f"The data have no column {key!r}; they have {names}.{hint}{self.misread}"
+        )
+
+    @property
+    def misread(self) -> str:
+        """What the header suggests went wrong in reading a file, as sentences, if anything."""
+        hints = ""
+        labels = [*self.keys[:50], *map(str, self.frame.index[:3])]
+        if len(self.keys) <= 2 and any(";" in label or "\t" in label for label in labels):
+            hints += " The rows were not split: read the file with sep=';' or sep='\\t'."
+        if len(self.keys) == 1 or sum(key.startswith("Unnamed: ") for key in self.keys) > 1:
+            hints += " If the file has a title above its header, read it with skiprows=."
+        return hints
 
     def labels(self, keys: Sequence[str]) -> pd.Index:
         """The user's own labels of these columns."""
         return self.frame.columns[as_slice(self.positions(keys))]
 
     @cached_property
-    def _number_types(self) -> Array:
+    def number_types(self) -> Array:
         return np.array([dtype.kind in "fiu" for dtype in self.frame.dtypes.tolist()], bool)
 
     def split(self, keys: Sequence[str]) -> tuple[Sequence[str], list[str]]:
         """The keys of columns whose type is numeric, and the other keys."""
         arrays = [key for key in self.arrays if key in keys]
         flat = [key for key in keys if key not in self.arrays] if arrays else keys
-        numeric = self._number_types[self.positions(flat)]
+        numeric = self.number_types[self.positions(flat)]
         if numeric.all():
             return flat, arrays
         pairs = list(zip(flat, numeric.tolist(), strict=True))
@@ -139,7 +148,7 @@ class Table:
         if not len(positions):
             return []
         where = as_slice(positions)
-        if self._number_types[positions].all():
+        if self.number_types[positions].all():
             if len(self.frame) < _TALL:
                 return [self.frame.iloc[:, where].to_numpy(dtype=float)]
             if isinstance(where, slice) and _is_one_array(run := self.frame.iloc[:, where]):

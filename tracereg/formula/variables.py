@@ -50,7 +50,7 @@ class Variable:
             raise TypeError(f"{self.name} must be numeric here, but it is a category.")
         values = as_numbers(self.values, self.name) if self.values.ndim == 1 else self.values
         if self.expression:
-            undefined = ~np.isfinite(values).reshape(len(values), -1).all(axis=1)
+            undefined = np.asarray(~np.isfinite(values).reshape(len(values), -1).all(axis=1))
             if holes_allowed:
                 undefined &= ~self.table.missing(self.expression.columns)
             self._reject(undefined)

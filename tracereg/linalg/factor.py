@@ -131,7 +131,7 @@ def _by_rotation(rows: Array, weights: Array | None) -> Factor:
 
 def triangularize(rows: Array) -> Array:
     """Upper-triangular rows with the same cross-products. May overwrite its argument."""
-    if rows.shape[0] > rows.shape[1]:
+    if rows.shape[0] > rows.shape[1] > 0:
         products = rows.T @ rows
         if (root := _cholesky(products, np.sqrt(products.diagonal()))) is not None:
             return root
@@ -140,6 +140,8 @@ def triangularize(rows: Array) -> Array:
 
 def _householder(rows: Array) -> Array:
     count, width = rows.shape
+    if not rows.size:
+        return rows[:width]
     if count >= width:
         reflected = lapack.dgeqrt(min(32, width), rows, overwrite_a=True)[0]
         return np.triu(reflected[:width])

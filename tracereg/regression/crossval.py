@@ -48,7 +48,8 @@ def tune(whole: Projection, splits: Iterable[tuple[Factor, Factor]], options: Op
         tables.append([fold.errors(penalties, most)[:, : 1 + tunes_all] for fold in folds])
         cells.append(test.count * whole.response.shape[1])
     # Axes: fold, common or adapted penalties, penalty, hard or soft cut, rank.
-    errors, sizes = np.array(tables), np.reshape(cells, (-1, 1, 1, 1, 1))
+    errors: Array = np.array(tables)
+    sizes = np.reshape(cells, (-1, 1, 1, 1, 1))
     mean = errors.sum(axis=0) / sizes.sum()
     spread = np.sum(sizes * (errors / sizes - mean) ** 2, axis=0) / sizes.sum()
     standard_error = np.sqrt(spread / max(len(sizes) - 1, 1))
@@ -58,7 +59,7 @@ def tune(whole: Projection, splits: Iterable[tuple[Factor, Factor]], options: Op
         errors, winner, common := _winner(mean[:1], standard_error, options), 1
     ):
         winner = common
-    if options.needs_evidence and not _beats(errors, winner, (0, 0, 0, 0), 2):
+    if options.needs_evidence and not _beats(errors, winner, (0, 0, 0, 0), 3):
         winner = (*winner[:3], 0)
     adapted, penalty, soft, rank = winner
     curves = mean[adapted, penalty, soft], standard_error[adapted, penalty, soft]

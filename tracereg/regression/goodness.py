@@ -50,11 +50,15 @@ def assess(solution: Solution) -> Goodness:
         np.r_[gains @ metric, _dropped_shares(spectrum, coefficients.rank, metric)],
         float(conditioned @ metric),
         np.where(norms > 0, gains.sum(axis=0) * inverse, np.nan),
-        gains @ inverse / max(np.count_nonzero(norms), 1),
+        gains @ inverse / _varying(norms),
         _predictor_shares(projection, scores),
         norms / np.sqrt(projection.weight),
         np.nan if spectrum.ridge else _log_likelihood(spectrum, coefficients.rank),
     )
+
+
+def _varying(norms: Array) -> int:
+    return int(np.count_nonzero(norms)) or 1
 
 
 def _metric(spectrum: Spectrum, inverse: Array) -> Array:
@@ -83,7 +87,7 @@ def _dropped_shares(spectrum: Spectrum, rank: int, metric: Array) -> Array:
 def _predictor_shares(projection: Projection, scores: Array) -> Array:
     norms = projection.deviations * np.sqrt(projection.weight)
     along = np.linalg.qr(scores)[0].T @ projection.predictors / np.where(norms > 0, norms, np.inf)
-    return np.sum(along**2, axis=1) / max(np.count_nonzero(norms), 1)
+    return np.sum(along**2, axis=1) / _varying(norms)
 
 
 def _sigma(solution: Solution) -> float:
@@ -93,7 +97,7 @@ def _sigma(solution: Solution) -> float:
         return solution.options.sigma
     if spectrum.df:
         squares = np.sum(column_norms(spectrum.projection.residual) ** 2)
-        varying = max(np.count_nonzero(spectrum.projection.response_norms), 1)
+        varying = _varying(spectrum.projection.response_norms)
         return float(np.sqrt(squares / (spectrum.df * varying)))
     unit = 1.0
     if spectrum.scaling.backward is not None:

@@ -183,7 +183,8 @@ class ReducedRankRegression:
             A ridge penalty on the predictors at unit variance; the rank is then cross-validated.
             "auto" tunes penalty, rank and shrinkage together, and is the choice for prediction.
         cv : int, column name, array or splitter
-            A number of folds, groups of rows that stay in one fold, or a scikit-learn splitter.
+            A number of folds, groups of rows that stay in one fold, a scikit-learn splitter, or a
+            list of (training, held-out) row positions.
         groups : column name or array, optional
             Groups for a number of folds or for a splitter.
         one_se : bool
@@ -209,13 +210,8 @@ class ReducedRankRegression:
         options = options.checked(min(len(self._design[x].names) for x in (RESPONSE, PREDICTORS)))
         splitter = partial(training.split, progress=progress)
         fit = fit_regression(self._data, options, splitter, training.rows.dropped, progress)
-        if not fit.folds and (
-            one_se or folds != 10 or training.splits or training.has(FOLD_GROUPS)
-        ):
-            raise ValueError(
-                "cv=, groups= and one_se= have no effect unless the fit is cross-validated. "
-                "Add rank='cv' or ridge='auto'."
-            )
+        if one_se and not fit.folds:
+            raise ValueError("one_se= has no effect without rank='cv' or ridge='auto'.")
         return RegressionResults(self._design, fit, _robust(fit, training), training)
 
     def __repr__(self) -> str:
@@ -248,7 +244,8 @@ def _roles(available: bool, formula: Formula) -> dict[str, Part]:
 
 def _with_folds(training: Training, cv: Any, groups: Any) -> tuple[Training, Any]:
     """The rows with whatever ``cv`` needs, and the number of folds."""
-    is_splitter = hasattr(cv, "get_n_splits")
+    is_listed = isinstance(cv, list) and all(isinstance(pair, tuple) for pair in cv)
+    is_splitter = is_listed or hasattr(cv, "get_n_splits")
     if not is_splitter and (isinstance(cv, str) or np.ndim(cv)):
         if groups is not None:
             raise ValueError("cv= already gives the groups, so leave out groups=.")

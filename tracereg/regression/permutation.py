@@ -15,6 +15,7 @@ import numpy as np
 from tracereg.linalg.aliasing import RELATIVE_TOLERANCE, column_norms, independent_columns
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import chunks
+from tracereg.linalg.factor import triangularize
 from tracereg.linalg.lowrank import left_singular
 from tracereg.progress import track
 from tracereg.regression.projection import Projection
@@ -65,7 +66,7 @@ def marginal(projection: Projection, term_of: Array, terms: Sequence[int]) -> li
 
 def _complement(columns: Array) -> Array:
     tolerances = np.full(columns.shape[1], RELATIVE_TOLERANCE)
-    kept = independent_columns(np.linalg.qr(columns, mode="r"), tolerances, len(columns))
+    kept = independent_columns(triangularize(columns.copy()), tolerances, len(columns))
     return np.linalg.qr(columns[:, kept], mode="complete")[0][:, len(kept) :]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array
+from tracereg.linalg.factor import triangularize
 from tracereg.linalg.lowrank import LowRank
 from tracereg.regression.projection import Projection
 from tracereg.regression.scaling import Scaling
@@ -64,7 +65,7 @@ def _relevance(projection: Projection, scaling: Scaling) -> Array:
     deviance = (projection.rank + projection.df) * np.log(rss) - np.log(left_over).sum(axis=1)
     gain = basis.values / (squares + penalties[deviance.argmin()])
     right = basis.right * projection.deviations[:, None]
-    coefficients = gain[:, None] * np.linalg.qr(projected.T, mode="r").T
+    coefficients = gain[:, None] * triangularize(projected.T).T
     determined = right**2 @ (gain * basis.values)
     variances = column_norms((right @ coefficients).T) ** 2 / np.where(
         determined > 1e-20, determined, np.inf

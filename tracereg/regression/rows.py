@@ -90,8 +90,13 @@ class Training:
         """A scikit-learn splitter sees the complete rows, and their groups if there are any."""
         rows = self.in_memory("A cv splitter")
         groups = {"groups": rows[FOLD_GROUPS].to_numpy()} if self.has(FOLD_GROUPS) else {}
-        splits = splitter.split(np.empty((len(rows), 1)), **groups)
-        return replace(self, splits=[(np.asarray(a), np.asarray(b)) for a, b in splits])
+        if isinstance(splitter, list):
+            splits = [(_complete(rows, train), _complete(rows, test)) for train, test in splitter]
+        else:
+            splits = list(splitter.split(np.empty((len(rows), 1)), **groups))
+        if not (splits := [(a, b) for a, b in splits if len(a) and len(b)]):
+            raise ValueError("No split of cv= has both training and held-out rows.")
+        return replace(self, splits=splits)
 
     def has(self, role: str) -> bool:
         return role in (self.rows.groups if isinstance(self.rows, Partitions) else self.rows.parts)
@@ -134,6 +139,12 @@ class Training:
         run = 1 + count // _MOST_RUNS
         folds = min(options.folds, runs := -(-count // run))
         return partial(_by_position, run, rng.permutation(runs) % folds), folds
+
+
+def _complete(rows: Encoded, positions: Any) -> Array:
+    """Positions among the rows given, as positions among the complete rows."""
+    found = rows.spread(np.arange(len(rows), dtype=float))[np.asarray(positions, int)]
+    return found[~np.isnan(found)].astype(int)
 
 
 def _witness(rows: Encoded) -> Array:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tracereg.extras import require
 from tracereg.report.text import printable, shorten
 
@@ -28,7 +26,7 @@ def literal(name: Any, width: int = 24) -> str:
 
 def name_ticks(axis: Any, names: Sequence[Any], most: int = MAX_TICKS) -> None:
     """Label positions 0, 1, ... with names, or with evenly spaced ones if they are many."""
-    positions = np.arange(0, len(names), max(1, -(-len(names) // most)))
+    positions = range(0, len(names), max(1, -(-len(names) // most)))
     labels = [literal(names[position]) for position in positions]
     upright = axis.axis_name == "x" and sum(len(label) + 2 for label in labels) > 60
     axis.set_ticks(positions, labels, rotation=90 * upright, fontsize="small")

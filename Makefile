@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint vignettes docs bench
+
+demo: $(VENV)/.with-plot  ## Print the summary of a bundled data set
+	@$(BIN)/python -m tracereg.demo
+
+test: $(VENV)/.with-test  ## Run the tests, the docstring examples and the documents
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2
+
+lint: $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+vignettes: $(VENV)/.with-test  ## Rewrite the outputs and figures of the vignettes and other pages
+	$(BIN)/python vignettes/build.py
+
+docs: $(VENV)/.with-docs  ## Build the manual into site/
+	$(BIN)/mkdocs build --strict
+
+bench: $(VENV)/.with-bench  ## Time every operation beside its peers; ONLY=word picks some
+	$(BIN)/python -m benchmarks $(ONLY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.with-%: setup.cfg pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
