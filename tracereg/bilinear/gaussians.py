@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
+from tracereg.bilinear.packed import pack, packed_posteriors, unpack
 from tracereg.linalg.arrays import Array
 
 
@@ -34,5 +33,5 @@ def posteriors(precision: Array, shift: Array) -> Gaussians:
 
     ``precision`` is (groups, k, k) and positive definite, ``shift`` is (groups, k).
     """
-    cov = np.linalg.inv(precision)
-    return Gaussians((cov @ shift[:, :, None])[:, :, 0], cov)
+    solved = packed_posteriors(pack(precision), shift)
+    return Gaussians(solved.mean, unpack(solved.cov))

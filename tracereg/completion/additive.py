@@ -81,7 +81,8 @@ def within_regression(cells: Cells, effects: Effects) -> Within:
     exog, root = np.column_stack([part.rest for part in parts]), np.sqrt(cells.weight)[:, None]
     sizes = column_norms(root * (cells.exog - centre))
     tolerances = negligible(sizes, np.abs(centre) * np.linalg.norm(root)) + _ABSORBED * sizes
-    kept = independent_columns(np.linalg.qr(root * exog, mode="r"), tolerances, len(root))
+    triangle = np.asarray(np.linalg.qr(root * exog, mode="r"))
+    kept = independent_columns(triangle, tolerances, len(root))
     response = root[:, 0] * remove_effects(cells, cells.value, effects).rest
     scaled = root * exog[:, kept] / sizes[kept]
     coefficients = np.linalg.lstsq(scaled, response, rcond=None)[0] / sizes[kept]

@@ -9,7 +9,7 @@ import numpy as np
 from tracereg.bilinear.packed import PackedGaussians
 from tracereg.bilinear.rotation import Rotation, rotation
 from tracereg.completion.grid import Matrix
-from tracereg.completion.posterior import FACTORS, NOISE_FLOOR, State, Table
+from tracereg.completion.posterior import FACTORS, NOISE_FLOOR, ROW_EFFECT, State, Table
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.lowrank import LowRank, rank_at, svd
 
@@ -19,7 +19,7 @@ _SPARE_DIRECTIONS = 4
 _CANDIDATE_MARGIN = 0.95
 # A component is let go at this fraction of the least share of signal that can sustain it.
 _FADED = 0.25
-_GAP = 3.0
+_GAP = 8.0
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,11 @@ def grow(table: Table, state: State, most: int, least: int = 0) -> State:
         return state
     residuals = Residuals.of(table, state)
     found = residuals.leading(most)
-    found = found.truncate(max(rank_at(found.values, _CANDIDATE_MARGIN * residuals.edge), least))
+    # A strong component that is not yet fitted scatters its sampling noise past the edge.
+    threshold = max(
+        _CANDIDATE_MARGIN * residuals.edge, min(found.values[0] / 3, 1.5 * residuals.edge)
+    )
+    found = found.truncate(max(rank_at(found.values, threshold), least))
     if not found.rank:
         return state
     sizes = np.maximum(found.values, np.sqrt(NOISE_FLOOR)) / np.sqrt(len(found.left))
@@ -83,6 +87,7 @@ def _with_factors(state: State, factors: Array) -> State:
         priors,
         row_mean=np.concatenate([priors.row_mean, np.zeros(added)]),
         row_cov=_block_diagonal(priors.row_cov, np.eye(added)),
+        factor_mean=np.concatenate([priors.factor_mean, np.zeros(added)]),
         factor_cov=_block_diagonal(priors.factor_cov, np.diag(np.mean(factors**2, axis=0))),
     )
     return replace(state, columns=PackedGaussians.of(mean, cov), priors=priors)
@@ -99,21 +104,31 @@ def sustained(table: Table, state: State, axes: Rotation) -> Array:
     sqrt(m1 m2) / (sqrt(m1) + sqrt(m2))^2 of its second moment in its means.
     """
     grid = table.cells.grid
-    left = grid.row_counts @ _centred_factors(state, axes) ** 2
-    right = grid.column_counts @ (state.columns.mean[:, FACTORS] @ axes.right) ** 2
+    left = grid.row_counts @ (_row_factors(state) @ axes.left) ** 2
+    right = grid.column_counts @ (_column_factors(state) @ axes.right) ** 2
     least = np.sqrt(grid.shape[0] * grid.shape[1]) / np.sqrt(grid.shape).sum() ** 2
     signal = left * right / len(grid.row) ** 2
     return (signal > _FADED * least * axes.variances) & (axes.variances > NOISE_FLOOR)
 
 
 def log_evidence(state: State, axes: Rotation) -> Array:
-    """For each component, a lower bound on its log Bayes factor given all the others."""
-    padding = np.zeros((2, len(axes.variances)))
-    left = state.rows.variances(np.vstack([padding, axes.left]))
-    right = state.columns.variances(np.vstack([padding, axes.right]))
-    left, right = np.maximum(left, NOISE_FLOOR**2), np.maximum(right, NOISE_FLOOR**2)
-    gain = np.sum(_centred_factors(state, axes) ** 2 / left + np.log(left), axis=0)
-    return (gain - np.log(np.maximum(axes.variances, NOISE_FLOOR**2) / right).sum(axis=0)) / 2
+    """For each component, an approximate log Bayes factor given all the others.
+
+    The longer side, whose posteriors are the more entangled, is integrated out exactly (the
+    Savage-Dickey ratio). The shorter side pays the divergence of its posteriors from their prior.
+    """
+    whitened = axes.right / np.sqrt(np.maximum(axes.variances, NOISE_FLOOR**2))
+    sides = [
+        (_row_factors(state) @ axes.left, _variances(state.rows, axes.left)),
+        (_column_factors(state) @ whitened, _variances(state.columns, whitened)),
+    ]
+    (_, short), (means, long) = sorted(sides, key=lambda side: len(side[0]))
+    return (np.sum(means**2 / long + np.log(long), axis=0) + np.log(short).sum(axis=0)) / 2
+
+
+def _variances(side: PackedGaussians, axes: Array) -> Array:
+    directions = np.vstack([np.zeros((2, axes.shape[1])), axes])
+    return np.maximum(side.variances(directions), NOISE_FLOOR**2)
 
 
 def supported(state: State, axes: Rotation) -> Array:
@@ -128,17 +143,24 @@ def supported(state: State, axes: Rotation) -> Array:
     return keep
 
 
-def restricted(state: State, axes: Rotation) -> State:
-    """The columns and priors on the given axes; the rows follow in the next sweep."""
+def restricted(state: State, axes: Rotation, rows_too: bool = False) -> State:
+    """The state on the given axes, with the columns' mean factors moved into the row effects.
+
+    The rows are left as they are unless ``rows_too``, since a sweep begins by replacing them.
+    """
     priors = state.priors
     left, right = _block_diagonal(np.eye(2), axes.left), _block_diagonal(np.eye(2), axes.right)
+    left[FACTORS, ROW_EFFECT] = priors.factor_mean
+    right[ROW_EFFECT, FACTORS] = -priors.factor_mean @ axes.right
     priors = replace(
         priors,
         row_mean=priors.row_mean @ left,
         row_cov=left.T @ priors.row_cov @ left,
+        factor_mean=np.zeros(len(axes.variances)),
         factor_cov=np.diag(axes.variances),
     )
-    return replace(state, columns=state.columns.mapped(right), priors=priors)
+    rows = state.rows.mapped(left) if rows_too else state.rows
+    return replace(state, rows=rows, columns=state.columns.mapped(right), priors=priors)
 
 
 def spectrum(table: Table, state: State) -> tuple[Array, float]:
@@ -147,15 +169,20 @@ def spectrum(table: Table, state: State) -> tuple[Array, float]:
     Both are in units of the noise. Adding the residuals undoes the shrinkage of the components.
     """
     residuals = Residuals.of(table, state)
-    left = (state.rows.mean - state.priors.row_mean)[:, FACTORS] * residuals.row_scale[:, None]
-    right = state.columns.mean[:, FACTORS] * residuals.column_scale[:, None]
+    left = _row_factors(state) * residuals.row_scale[:, None]
+    right = _column_factors(state) * residuals.column_scale[:, None]
     basis = np.linalg.qr(np.hstack([right, residuals.leading(_SPARE_DIRECTIONS).right]))[0]
     projected = left @ (right.T @ basis) + residuals.matrix @ basis
     return np.linalg.svd(projected, compute_uv=False), residuals.edge
 
 
-def _centred_factors(state: State, axes: Rotation) -> Array:
-    return (state.rows.mean - state.priors.row_mean)[:, FACTORS] @ axes.left
+def _row_factors(state: State) -> Array:
+    return (state.rows.mean - state.priors.row_mean)[:, FACTORS]
+
+
+def _column_factors(state: State) -> Array:
+    columns = state.columns.mean
+    return columns[:, FACTORS] - columns[:, ROW_EFFECT, None] * state.priors.factor_mean
 
 
 def _block_diagonal(first: Array, second: Array) -> Array:

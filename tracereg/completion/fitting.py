@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracereg.bilinear.convergence import warn_unconverged
+from tracereg.bilinear.convergence import ConvergenceWarning, warn_unconverged
 from tracereg.completion.cells import Cells
 from tracereg.completion.estimate import Fit, Query
 from tracereg.completion.options import Options
@@ -22,6 +23,9 @@ def fit_cells(cells: Cells, options: Options, progress: bool = False) -> Fit:
     fit = fit_variational(cells, options, progress)
     if not fit.converged:
         warn_unconverged(fit.sweeps)
+    if fit.capped:
+        message = f"The rank stopped at {fit.estimate.rank}, the most that memory allows here."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return fit
 
 

@@ -159,7 +159,7 @@ def read_wide(table: Any, weights: Any = None, exog: Any = None) -> Observations
     read = [_at_cells(x, f"exog[{name!r}]", labels, row, column) for name, x in covariates.items()]
     query = Query(row, column, np.column_stack(read) if read else np.empty((len(row), 0)))
     given = None if weights is None else _at_cells(weights, "weights", labels, row, column)
-    usable = ~np.isnan(query.exog).any(axis=1)
+    usable = np.isfinite(query.exog.sum(axis=1))
     if usable.all():
         return observe(query, values, given, labels)
     found = observe(

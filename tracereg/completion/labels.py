@@ -36,11 +36,9 @@ class Labels:
         return pd.DataFrame(values, self.rows, self.columns, copy=False)
 
     def of_cells(self, grid: Grid) -> pd.MultiIndex:
-        pairs = (self.rows, grid.row), (self.columns, grid.column)
-        codes, levels = [], []
-        for labels, positions in pairs:
-            code, level = labels.to_flat_index().factorize()
-            codes, levels = [*codes, code[positions]], [*levels, level]
+        row_codes, rows = self.rows.to_flat_index().factorize()
+        column_codes, columns = self.columns.to_flat_index().factorize()
+        levels, codes = [rows, columns], [row_codes[grid.row], column_codes[grid.column]]
         return pd.MultiIndex(levels, codes, names=self.names, verify_integrity=False)
 
     def positions(self, rows: pd.Series, columns: pd.Series) -> tuple[Array, Array]:

@@ -31,13 +31,23 @@ def column_units(cells: Cells, values: Array, effects: Effects) -> Units:
     means = cells.column_means(values)
     if not effects.columns:
         means = np.full(len(means), np.average(values, weights=cells.weight) * effects.rows)
-    squares = cells.column_means((values - means[grid.column]) ** 2) * counts
+    centred = values - means[grid.column]
+    squares = cells.column_means(centred**2) * counts
     squares[squares <= counts * (counts * EPS * means) ** 2] = 0  # Rounding in a constant column.
     variance = _pooled_variances(squares, counts - effects.columns, means)
     errors = variance / counts
     spread = max(means.var() - errors.mean(), errors.min())
     centre = means - (means - means.mean()) * errors / (spread + errors)
+    if effects.rows:  # A quiet column's factors must be free to cancel the row effects.
+        variance += _row_mean_variance(cells, centred, variance)
     return Units(centre, np.sqrt(variance), spread)
+
+
+def _row_mean_variance(cells: Cells, centred: Array, variance: Array) -> float:
+    """Weighted by precision, so that it never much exceeds the least of the columns' variances."""
+    weight = cells.weight * (variance.min() / variance)[cells.grid.column]
+    totals = cells.grid.row_sums(weight)
+    return float(np.sum(cells.grid.row_sums(weight * centred) ** 2 / totals) / totals.sum())
 
 
 def _pooled_variances(squares: Array, df: Array, means: Array) -> Array:

@@ -22,7 +22,7 @@ from tracereg.linalg.arrays import Array
 COLUMN_EFFECT, ROW_EFFECT, FACTORS = 0, 1, slice(2, None)
 PINNED = 1e-60
 # Least noise variance of a standardised column; below it the normal equations lose their digits.
-NOISE_FLOOR = 1e-12
+NOISE_FLOOR = 1e-13
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,14 @@ class Response:
 
 @dataclass(frozen=True)
 class Priors:
-    """Gaussian priors on the rows' vectors, the columns' factors and the columns' means."""
+    """Gaussian priors on the rows' vectors, the columns' factors and the columns' means.
+
+    Column j's factors have the mean ``g_j * factor_mean``, which acts as one more row effect.
+    """
 
     row_mean: Array
     row_cov: Array
+    factor_mean: Array
     factor_cov: Array
     level: float
     level_variance: float
@@ -97,10 +101,11 @@ def initial_state(table: Table, response: Response) -> State:
         np.diag([PINNED, 0.5 if table.effects.rows else PINNED]),
     )
     units, loading = table.units, table.row_effect_loading
+    no_factors = np.empty(0), np.empty((0, 0))
     return State(
         PackedGaussians.of(np.tile(row_mean, (rows, 1)), np.zeros((rows, 3))),
         PackedGaussians.of(np.column_stack([0 * loading, loading]), np.zeros((columns, 3))),
-        Priors(row_mean, row_cov, np.empty((0, 0)), units.centre.mean(), units.mean_variance),
+        Priors(row_mean, row_cov, *no_factors, units.centre.mean(), units.mean_variance),
         np.full(columns, 0.5),
         response.values,
     )
@@ -145,7 +150,8 @@ def _column_posteriors(table: Table, gram: Array, shift: Array, state: State) ->
     prior_precision[FACTORS, FACTORS] = np.linalg.inv(priors.factor_cov)
     precision, shift = gram / state.noise[:, None], shift / state.noise[:, None]
     precision += pack(prior_precision)
-    shift[:, ROW_EFFECT] += table.row_effect_loading / PINNED
+    prior_mean = np.concatenate([[0.0, 1.0], priors.factor_mean])
+    shift += table.row_effect_loading[:, None] * (prior_precision @ prior_mean)
     if table.effects.columns:
         precision[:, COLUMN_EFFECT] += units.scale**2 / priors.level_variance
         shift[:, COLUMN_EFFECT] += (
@@ -162,7 +168,9 @@ def _noise(table: Table, resid: Array, expected_squares: Array, noise: Array) ->
     squares = grid.column_sums(table.cells.weight * resid**2)
     leverage = np.maximum(expected_squares - squares, 0) / noise
     df = np.maximum(grid.column_counts - leverage, 0.05 * grid.column_counts)
-    return np.maximum(pooled_noise(squares, df, table.log_variance), NOISE_FLOOR)
+    updated = np.maximum(pooled_noise(squares, df, table.log_variance), NOISE_FLOOR)
+    # Rises are damped: in a tiny table the update can swing between two values for ever.
+    return np.minimum(updated, np.sqrt(updated * noise))
 
 
 def _priors(table: Table, rows: PackedGaussians, columns: PackedGaussians) -> Priors:
@@ -174,8 +182,21 @@ def _priors(table: Table, rows: PackedGaussians, columns: PackedGaussians) -> Pr
     levels = units.centre + units.scale * columns.mean[:, COLUMN_EFFECT]
     level = levels.sum() / count
     squares = (levels - level) @ (levels - level) + units.scale**2 @ columns.cov[:, COLUMN_EFFECT]
-    factor_cov = unpack(columns.moments.sum(axis=0))[FACTORS, FACTORS] / count
-    return Priors(*_row_prior(table.effects, rows), factor_cov, level, squares / count)
+    row_prior, factor_prior = _row_prior(table.effects, rows), _factor_prior(table, columns)
+    return Priors(*row_prior, *factor_prior, level, squares / count)
+
+
+def _factor_prior(table: Table, columns: PackedGaussians) -> tuple[Array, Array]:
+    factors, loading = columns.mean[:, FACTORS], table.row_effect_loading
+    mean = loading @ factors * (table.effects.rows / len(factors))
+    return mean, _covariance(factors - loading[:, None] * mean, columns.cov, FACTORS)
+
+
+def _covariance(centred: Array, packed: Array, part: slice = slice(None)) -> Array:
+    """The spread of the means plus the mean of the covariances, safely positive definite."""
+    cov = (unpack(packed.sum(axis=0))[part, part] + centred.T @ centred) / len(centred)
+    cov.flat[:: len(cov) + 1] *= 1 + NOISE_FLOOR
+    return cov
 
 
 def _row_prior(effects: Effects, rows: PackedGaussians) -> tuple[Array, Array]:
@@ -183,9 +204,7 @@ def _row_prior(effects: Effects, rows: PackedGaussians) -> tuple[Array, Array]:
     mean = rows.mean.sum(axis=0) / count
     if not effects.columns:  # No column effect could take over the mean of the factors.
         mean[FACTORS] = 0
-    centred = rows.mean - mean
-    cov = (unpack(rows.cov.sum(axis=0)) + centred.T @ centred) / count
-    cov.flat[:: size + 1] *= 1 + NOISE_FLOOR
+    cov = _covariance(rows.mean - mean, rows.cov)
     pinned = 1 if effects.rows else 2
     cov[:pinned] = cov[:, :pinned] = 0
     cov.flat[: pinned * (size + 1) : size + 1] = PINNED

@@ -244,4 +244,4 @@ class MatrixCompletionResults(Attributes, Results):
         return observations.labels.frame(table)
 
     def _report(self) -> Report:
-        return report(self, self._design and self._design.formula)
+        return report(self, self._design.formula if self._design else None)

@@ -23,6 +23,8 @@ _FIRST_CANDIDATES = 8
 _SWEEPS_PER_REVIEW = 2
 # Within this multiple of the tolerance, the evidence for a component is near its final value.
 _NEARLY = 3.0
+# While a sweep moves the fit by more than the noise, the residuals show only unfinished work.
+_RESTLESS = 1.0
 
 
 def affordable_rank(shape: tuple[int, int]) -> int:
@@ -65,6 +67,7 @@ def solve(cells: Cells, options: Options, progress: bool) -> Solution:
         if converged := state is fitted and change < options.tol:
             break
     capped = options.fixed_rank is None and search.most <= fitted.rank < search.full
+    fitted = components.restricted(fitted, components.principal_axes(fitted), rows_too=True)
     return Solution(table, fitted, within, coefficients, cov, sweeps, converged, capped)
 
 
@@ -108,7 +111,9 @@ class _RankSearch:
         if self.fixed is not None or (self.age % _SWEEPS_PER_REVIEW and change >= self.tol):
             return state
         settled = change < _NEARLY * self.tol
-        revised = self._grown(self._pruned(state, settled), settled)
+        revised = self._pruned(state, settled)
+        if change < _RESTLESS:
+            revised = self._grown(revised, settled)
         self.age *= revised is state
         return revised
 

@@ -93,7 +93,7 @@ def _estimate(solution: Solution, grid: Grid, weight_unit: float) -> Estimate:
         columns,
         _spread(units.centre, column_block, priors.level),
         _spread(units.scale, column_block, scale),
-        _spread(noise, column_block, np.mean(noise * (units.scale / scale) ** 2)),
+        _spread(noise, column_block, noise @ (units.scale / scale) ** 2 / len(noise)),
         Coefficients(within.kept, within.centre, solution.coefficients, solution.coefficient_cov),
     )
 
