@@ -20,6 +20,8 @@ vignettes: $(VENV)/.with-test  ## Rewrite the outputs and figures of the vignett
 	$(BIN)/python vignettes/build.py
 
 docs: $(VENV)/.with-docs  ## Build the manual into site/
+	rm -rf build/pages && mkdir -p build/pages
+	tar -cf - *.md docs vignettes tracereg/datasets/data/NOTICE.md | tar -xf - -C build/pages
 	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.with-bench  ## Time every operation beside its peers; ONLY=word picks some

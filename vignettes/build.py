@@ -1,4 +1,4 @@
-"""Run the vignettes, and write their outputs, figures and notebooks in place.
+"""Run the vignettes, the README and the docs, and write their outputs, figures and notebooks in place.
 
 A vignette is a Markdown file. Each ``python`` block runs as a notebook cell would; what it prints
 follows in a ``text`` block, and what it draws as an image.
@@ -9,6 +9,7 @@ follows in a ``text`` block, and what it draws as an image.
 import ast
 import contextlib
 import io
+import os
 import re
 import sys
 from pathlib import Path
@@ -18,10 +19,13 @@ import matplotlib
 import matplotlib.pyplot as plt
 import pandas as pd
 
-FOLDER = Path(__file__).parent
+FOLDER = Path(__file__).resolve().parent
+ROOT, FIGURES = FOLDER.parent, FOLDER / "figures"
+VIGNETTES = sorted(FOLDER.glob("0*.md"))
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *VIGNETTES]
 CELL = re.compile(
     r"(?P<cell>^```python\n(?P<code>(?s:.*?))^```\n)"
-    r"(\n```text\n(?s:.*?)^```\n)?(\n!\[.*\]\(figures/.*\)\n)*",
+    r"(\n```text\n(?s:.*?)^```\n)?(\n!\[.*\]\(.*figures/.*\)\n)*",
     re.MULTILINE,
 )
 
@@ -39,8 +43,8 @@ def run_cell(code: str, namespace: dict) -> str:
     return "\n".join(line.rstrip() for line in printed.getvalue().splitlines())
 
 
-def render(path: Path, figures: Path | None = None) -> str:
-    """The page with fresh outputs. Its figures are saved only if a folder is given."""
+def render(path: Path, draw: bool = False) -> str:
+    """The page with fresh outputs. Its figures are saved only with ``draw``."""
     matplotlib.use("agg")
     plt.close("all")
     namespace, names = {"__name__": "__main__"}, []
@@ -50,10 +54,11 @@ def render(path: Path, figures: Path | None = None) -> str:
         if output := run_cell(match["code"], namespace):
             text += f"\n```text\n{output}\n```\n"
         for number in plt.get_fignums():
-            names.append(name := f"{path.stem.lower()}-{len(names) + 1}.png")
-            if figures:
-                plt.figure(number).savefig(figures / name, dpi=90, metadata={"Software": None})
-            text += f"\n![Figure {len(names)}](figures/{name})\n"
+            names.append(figure := FIGURES / f"{path.stem.lower()}-{len(names) + 1}.png")
+            if draw:
+                plt.figure(number).savefig(figure, dpi=90, metadata={"Software": None})
+            link = Path(os.path.relpath(figure, path.parent)).as_posix()
+            text += f"\n![Figure {len(names)}]({link})\n"
         plt.close("all")
         return text
 
@@ -71,16 +76,14 @@ def notebook(path: Path) -> str:
 
 
 def build(path: Path) -> None:
-    figures = path.parent / "figures"
-    figures.mkdir(exist_ok=True)
-    for stale in figures.glob(f"{path.stem.lower()}-*.png"):
+    for stale in FIGURES.glob(f"{path.stem.lower()}-*.png"):
         stale.unlink()
-    path.write_text(render(path, figures), encoding="utf-8")
-    if path.parent.samefile(FOLDER):
+    path.write_text(render(path, draw=True), encoding="utf-8")
+    if path in VIGNETTES:
         path.with_suffix(".ipynb").write_text(notebook(path), encoding="utf-8")
 
 
 if __name__ == "__main__":
-    for page in map(Path, sys.argv[1:]) if sys.argv[1:] else sorted(FOLDER.glob("0*.md")):
+    for page in [Path(name).resolve() for name in sys.argv[1:]] or PAGES:
         build(page)
-        print("built", page)
+        print("built", page.relative_to(ROOT))

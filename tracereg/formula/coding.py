@@ -99,6 +99,10 @@ class Coding:
         alone = (x.variables[0] for x in self.pieces if len(x.contrasts or ()) == 1)
         return [name for name in alone if name in self.levels]
 
+    def column_behind(self, name: str) -> str:
+        """The first column that a variable reads: ``site`` for ``factor(site)``."""
+        return self.expressions[name].columns[0] if name in self.expressions else name
+
     def encode(self, table: Table) -> Any:
         if self.kind == "labels":
             return [self._read(name, table).labels() for name in self.variables]

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tracereg.arguments import check_size
-from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import Columns
 from tracereg.linalg.factor import Factor
@@ -120,12 +119,7 @@ def _in_force(options: Options, projection: Projection) -> Options:
     rule = RULES.get(str(options.rank))
     if options.threshold is not None or options.ridge or not rule:
         return options
-    # Where the predictors could fit anything, a perfect fit shows only that rows are repeated.
-    is_exact = (
-        projection.is_wide
-        and (column_norms(projection.residual) <= projection.response_floor).all()
-    )
-    if rule.applies(0 if is_exact else projection.df, options.sigma):
+    if rule.applies(projection.df, options.sigma):
         return options
     if options.rank == "auto":
         # Without residuals, only held-out rows can tell signal from noise.

@@ -118,7 +118,9 @@ def _predictors(
             name, is_numeric[span] = next(factors), False
             means = pd.DataFrame(points).groupby(block.factors[0]).mean()
             centroids.append(
-                means.set_axis([f"{name} {coding.levels[name][x]}" for x in means.index])
+                means.set_axis(
+                    [f"{coding.column_behind(name)} {coding.levels[name][x]}" for x in means.index]
+                )
             )
     x, y = (values - values.mean(axis=0) for values in (columns.dense(), scores))
     sizes = np.outer(column_norms(x), column_norms(y))

@@ -57,13 +57,16 @@ class Projection:
         return len(self.kept) - self.condition_rank
 
     @property
-    def df(self) -> int:
-        return self.count - self.layout.intercept - len(self.kept)
-
-    @property
     def is_wide(self) -> bool:
         """Whether predictors outnumber rows, so that dropping aliased ones would be arbitrary."""
-        return self.layout.predictors > self.rank + self.df
+        return self.layout.predictors > self.count - self.layout.intercept - self.condition_rank
+
+    @cached_property
+    def df(self) -> int:
+        """Where the predictors could fit anything, a perfect fit shows only that rows repeat."""
+        if self.is_wide and (column_norms(self.residual) <= 1e-6 * self.response_norms).all():
+            return 0
+        return self.count - self.layout.intercept - len(self.kept)
 
     @property
     def predictors(self) -> Array:
@@ -131,10 +134,13 @@ def project(factor: Factor, layout: Layout) -> Projection:
     norms = column_norms(root)
     tolerances = negligible(norms, np.sqrt(factor.weight) * np.abs(factor.mean))
     most = factor.count - layout.intercept
-    kept = independent_columns(root[:width, :width], tolerances[:width], most)
+    # The first columns of a wide design can be a poor basis, which magnifies rounding errors.
+    slack = 100 if width > most else 1
+    kept = independent_columns(root[:width, :width], slack * tolerances[:width], most)
     if len(kept) < width:
         root = root.copy()
         root[:width] = np.linalg.qr(root[:width, kept], mode="complete")[0].T @ root[:width]
+    residual = root[len(kept) : len(root) if most > len(kept) else 0, width:]
     return Projection(
         layout,
         factor.count,
@@ -145,5 +151,5 @@ def project(factor: Factor, layout: Layout) -> Projection:
         kept,
         design=root[: len(kept), :width],
         response=root[: len(kept), width:],
-        residual=root[len(kept) : len(root) if most > len(kept) else 0, width:],
+        residual=residual,
     )

@@ -36,6 +36,7 @@ def spectrum(values: Any, rank: int, threshold: float, noise_level: float, ax: A
     # On a linear axis one dominant component would flatten the part where the cut is made.
     if len(shown) and shown[0] > 30 * threshold > 0:
         ax.set_yscale("symlog", linthresh=threshold)
+        ax.set_ylim(top=1.5 * shown[0])
     more = f" (first {len(shown)} of {len(values):,})" if len(shown) < len(values) else ""
     ax.set(xlabel=f"Component{more}", ylabel="Singular value", ylim=(0, None))
     whole_ticks(ax.xaxis)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ def triplot(
     ax = axes(ax, (6.6, 6.0))
     reach = np.quantile(np.hypot(*rows.to_numpy().T), 0.95) or 1.0
     ax.plot(
-        *rows.to_numpy().T, ".", color=DROPPED, alpha=min(1, 40 / len(rows) ** 0.5), label="rows"
+        *rows.to_numpy().T, ".", color=DROPPED, alpha=min(1, 9 / len(rows) ** 0.5), label="rows"
     )
     named = []
     for table, colour, kind in ((predictors, KEPT, "predictors"), (responses, ACCENT, "responses")):
@@ -72,12 +72,14 @@ def _arrows(ax: Any, tips: pd.DataFrame, colour: str, label: str) -> None:
     ax.plot([], [], color=colour, label=label)
 
 
-def _place_labels(ax: Any, named: Iterable[tuple[pd.DataFrame, str]]) -> None:
+def _place_labels(ax: Any, named: Sequence[tuple[pd.DataFrame, str]]) -> None:
     """Each label takes the first free spot on rings round its point, outward from the origin."""
     ax.figure.draw_without_rendering()
     to_points = 72 / ax.figure.dpi
     low, high = ax.bbox.get_points() * to_points
-    taken = np.empty((0, 4))
+    # Boxes as (centre, half size). No label may hide the point of another.
+    points = np.vstack([table.to_numpy() for table, _ in named])
+    taken = np.c_[ax.transData.transform(points) * to_points, np.full((len(points), 2), 1.5)]
     turns = np.array([0, 1, -1, 2, -2, 3, -3, 4]) * np.pi / 4
     for table, colour in named:
         for name, point in zip(table.index, table.to_numpy(), strict=True):
@@ -85,7 +87,7 @@ def _place_labels(ax: Any, named: Iterable[tuple[pd.DataFrame, str]]) -> None:
             half = np.array([0.31 * len(text), 0.55]) * _FONT
             angles = np.arctan2(point[1], point[0]) + turns
             directions = np.c_[np.cos(angles), np.sin(angles)]
-            spots = np.vstack([anchor + directions * (half + gap) for gap in (3, 13, 24, 36)])
+            spots = np.vstack([anchor + directions * (half + gap) for gap in (5, 14, 24, 36, 50)])
             apart = np.abs(spots[:, None] - taken[:, :2]) >= half + taken[:, 2:]
             free = apart.any(axis=2).all(axis=1) & (
                 (low < spots - half) & (spots + half < high)
@@ -104,5 +106,6 @@ def _place_labels(ax: Any, named: Iterable[tuple[pd.DataFrame, str]]) -> None:
                 va="center",
                 color=colour,
                 fontsize=_FONT,
+                bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5},
                 arrowprops=leader if spot >= len(turns) else None,
             )

@@ -21,6 +21,7 @@ from tracereg.report.plots.canvas import (
     whole_ticks,
 )
 
+_MOST_BARS = 10
 _MOST_POINTS = 5_000
 _PAST_THE_CHOICE = 25
 
@@ -40,17 +41,19 @@ def cv_curve(selection: pd.DataFrame, ax: Any = None) -> Any:
 
 
 def loadings(table: pd.DataFrame, ax: Any = None) -> Any:
-    """Bars while every response can be named, and lines beyond that."""
+    """Bars for a few responses, profiles while all can be named, and dots beyond that."""
     ax, positions = axes(ax), np.arange(len(table))
     if table.empty:
         return say(ax, "Rank 0: there are no loadings to plot.")
     width = 0.8 / table.shape[1]
     for number, (component, values) in enumerate(table.items()):
         label = f"Component {component}"
-        if len(table) <= MAX_TICKS:
+        if len(table) <= _MOST_BARS:
             ax.bar(positions - 0.4 + (number + 0.5) * width, values, width, label=label)
         else:
-            ax.plot(positions, values.to_numpy(), linewidth=0.8, alpha=0.8, label=label)
+            style = "o-" if len(table) <= MAX_TICKS else "."
+            size = 4 if len(table) <= 300 else 1.5
+            ax.plot(positions, values.to_numpy(), style, linewidth=0.8, ms=size, label=label)
     ax.axhline(0, color="black", linewidth=0.6)
     name_ticks(ax.xaxis, table.index)
     ax.set(xlabel="Response", ylabel="Loading")
