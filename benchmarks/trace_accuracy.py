@@ -185,7 +185,7 @@ def subsets(problems=200):
         print(f"{low} to {high} predictors: {matches / problems:.1%} of {problems}")
 
 
-def coverage(repeats=400):
+def coverage(repeats=1000):
     """How often the 95% interval holds the coefficient of a covariate."""
 
     def covers(simulate, fit, tied):

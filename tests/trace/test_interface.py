@@ -19,10 +19,6 @@ N = 120
 IMAGES = tr.simulate.complete_design(N, (3, 4), 1, strength=2, random_state=0)
 
 
-def columns(frame):
-    return dict(frame.items())
-
-
 MODELS = {
     "matrices": (tr.TraceRegression.from_formula, "lowrank(image)"),
     "diagonal": (
@@ -46,9 +42,9 @@ def data():
 @pytest.fixture(params=MODELS)
 def fit(request):
     build, term = MODELS[request.param]
-    return lambda data, left="y ~ age + sex", **options: build(
-        f"{left} + {term}", columns(data)
-    ).fit(**options)
+    return lambda data, left="y ~ age + sex", **options: build(f"{left} + {term}", data).fit(
+        **options
+    )
 
 
 def same(first, second, **tolerance):
@@ -73,7 +69,7 @@ def test_arrays_and_formulas_agree(data):
     }
     for name, (model, new) in arrays.items():
         build, term = MODELS[name]
-        ours, theirs = model.fit(), build(f"y ~ age + sex + {term}", columns(data)).fit()
+        ours, theirs = model.fit(), build(f"y ~ age + sex + {term}", data).fit()
         pd.testing.assert_series_equal(ours.params, theirs.params)
         pd.testing.assert_frame_equal(ours.matrix, theirs.matrix)
         pd.testing.assert_series_equal(ours.predict(*new), theirs.fittedvalues)
@@ -90,7 +86,7 @@ def test_saved_results_predict_and_summarise(fit, data, method, rank, tmp_path):
     results.save(tmp_path / "fit.npz", remove_data=True)
     for copy in (tr.load(tmp_path / "fit.npz"), pickle.loads(pickle.dumps(results))):
         assert same(
-            copy.predict(columns(data.drop(columns="y").iloc[:5, ::-1])),
+            copy.predict(data.drop(columns="y").iloc[:5, ::-1]),
             results.fittedvalues.iloc[:5],
         )
         assert str(copy.summary()) == str(results.summary())
@@ -118,8 +114,8 @@ def test_missing_values_drop_rows_and_predict_nan(fit, data):
     results, clean = fit(holed), fit(data.drop([1003, 1007]))
     assert same(results.matrix, clean.matrix)
     assert "118 (2 dropped)" in str(results.summary())
-    assert same(results.predict(columns(holed)), clean.fittedvalues.reindex(data.index))
-    assert results.predict(columns(holed.loc[[1003]])).isna().all()
+    assert same(results.predict(holed), clean.fittedvalues.reindex(data.index))
+    assert results.predict(holed.loc[[1003]]).isna().all()
 
 
 def test_offsets_are_subtracted_and_added_back(fit, data):
@@ -127,7 +123,7 @@ def test_offsets_are_subtracted_and_added_back(fit, data):
         data.assign(y=data.y + data.index, shift=data.index), "y ~ age + sex + offset(shift)"
     )
     assert same(results.resid, fit(data).resid, abs=1e-8)
-    assert same(results.predict(columns(data.assign(shift=0))), fit(data).fittedvalues, abs=1e-8)
+    assert same(results.predict(data.assign(shift=0)), fit(data).fittedvalues, abs=1e-8)
 
 
 def test_collinear_covariates_are_named(fit, data):
@@ -210,7 +206,7 @@ def test_stopping_early_warns(data, name):
         else data.a * data.task.map(ord)
     )
     with pytest.warns(tr.ConvergenceWarning):
-        results = build(f"y ~ {term}", columns(exact)).fit(1, maxiter=1)
+        results = build(f"y ~ {term}", exact).fit(1, maxiter=1)
     assert not results.converged
     assert "not converged" in str(results.summary())
 
@@ -250,7 +246,7 @@ def test_bad_options(fit, data, options, error, message):
 )
 def test_bad_formulas(data, model, formula, message):
     with pytest.raises(ValueError, match=message):
-        model.from_formula(formula, columns(data))
+        model.from_formula(formula, data)
 
 
 @pytest.mark.parametrize(

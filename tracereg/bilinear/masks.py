@@ -34,7 +34,7 @@ class MaskFit:
 
 def fit_tasks(moments: TaskMoments, request: Request) -> MaskFit:
     """Fit all tasks at once, from their sufficient statistics."""
-    limit = rank_limit(moments.cross.shape[1], request.rank)
+    limit = rank_limit(moments.cross.shape[1], request.rank, spare=1)
     tasks = WhitenedTasks.of(moments)
     found = solve(partial(SweepSolver, tasks), request)
     while found.best.collapsed:

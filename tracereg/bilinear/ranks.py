@@ -87,14 +87,16 @@ class Search(Generic[F]):
     converged: bool
 
 
-def rank_limit(unknowns_each: int, rank: int | None) -> int:
-    """The largest rank whose normal equations fit in memory. A higher request is refused."""
-    limit = MAX_UNKNOWNS // max(unknowns_each, 1)
+def rank_limit(unknowns_each: int, rank: int | None, spare: int = 0) -> int:
+    """The largest rank whose normal equations, with `spare` more components, fit in memory.
+
+    A higher request is refused.
+    """
+    limit = MAX_UNKNOWNS // max(unknowns_each, 1) - spare
     if (needed := 1 if rank is None else rank) > limit:
         raise ValueError(
-            f"A fit of rank {needed} would solve for {needed * unknowns_each:,} unknowns at once; "
-            f"the limit is {MAX_UNKNOWNS:,}. Use a lower rank, fewer predictors, or "
-            "method='spectral'."
+            f"A fit of rank {needed} would solve for {(needed + spare) * unknowns_each:,} unknowns "
+            f"at once; the limit is {MAX_UNKNOWNS:,}. Use a lower rank or fewer predictors."
         )
     return limit
 

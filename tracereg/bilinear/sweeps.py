@@ -47,6 +47,10 @@ class Loadings:
         spread = np.einsum("ikil->kl", self.cov[:predictors, :-1, :predictors, :-1])
         return (own.T @ own + spread) / max(predictors, 1)
 
+    def divergence(self, predictors: int) -> float:
+        """Twice the divergence from the prior that suits them best, up to a constant."""
+        return predictors * np.linalg.slogdet(self.scatter(predictors))[1] - self.log_volume
+
 
 @dataclass(frozen=True)
 class SweepFit:
@@ -83,7 +87,7 @@ class SweepSolver:
     @property
     def max_rank(self) -> int:
         informative = int(np.count_nonzero(self.tasks.moments.dof))
-        most = MAX_UNKNOWNS // max(self.tasks.width, 1)
+        most = MAX_UNKNOWNS // max(self.tasks.moments.cross.shape[1], 1) - 1
         return min(self.tasks.predictors, informative, most)
 
     @property
@@ -143,10 +147,12 @@ class SweepSolver:
     def _loadings(self, scores: Gaussians, weights: Array, variances: Array) -> Loadings:
         """Regress on the scores."""
         free = free_entries(self.tasks, len(variances))
+        if not free.any():
+            return Loadings.at(np.zeros(free.shape))
         precision = self.tasks.across(weights[:, None, None] * scores.second_moments())
         precision = precision[np.ix_(free.ravel(), free.ravel())]
         prior = np.broadcast_to(np.append(self.shrink / variances, 0), free.shape)[free]
-        precision += np.diag(np.maximum(prior, _VAGUE * precision.diagonal().max(initial=0)))
+        precision += np.diag(np.maximum(prior, _VAGUE * precision.diagonal().max()))
         root = cho_factor(precision, check_finite=False)
         mean = np.zeros(free.shape)
         mean[free] = cho_solve(root, (self.tasks.cross.T @ (weights[:, None] * scores.mean))[free])
@@ -174,14 +180,10 @@ class SweepSolver:
             scores, divergence = prior.posterior(precision, shift)
         squares = moments.squares + misfit(with_one(scores), gram, cross)
         squares = np.maximum(squares, _ROUNDING * self._mean_square * moments.dof)
-        if not self.shrink:
-            deviance = moments.dof.sum() * np.log(squares.sum())
-        elif learn:
+        deviance = moments.dof.sum() * np.log(squares.sum()) if learn else UNRATED
+        if learn and self.shrink:
             weights, deviance = noise_weights(squares, moments.dof)
-            volume = np.linalg.slogdet(loadings.scatter(self.tasks.predictors))[1]
-            deviance += divergence + self.tasks.predictors * volume - loadings.log_volume
-        else:
-            deviance = UNRATED
+            deviance += divergence + loadings.divergence(self.tasks.predictors)
         return SweepFit(self.tasks, loadings, scores, prior, weights, squares.sum(), deviance)
 
 

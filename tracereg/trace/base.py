@@ -11,12 +11,14 @@ import pandas as pd
 from tracereg.arguments import listing
 from tracereg.bilinear.convergence import warn_unconverged
 from tracereg.bilinear.estimates import Cut, Ordinary
+from tracereg.bilinear.masks import MaskFit
 from tracereg.formula import Design, Encoded
 from tracereg.linalg.arrays import Array
 from tracereg.records import record
 from tracereg.report.content import Report, Section, coefficient_section, number, spectrum_section
 from tracereg.report.plots.matrices import heat_map
 from tracereg.results import CoefficientInference, Results, components
+from tracereg.trace.covariates import TraceFit
 from tracereg.trace.options import Options
 from tracereg.trace.rows import offset, response
 
@@ -46,7 +48,7 @@ class Outcome:
 
 def outcome(
     options: Options,
-    fit: Any,
+    fit: TraceFit | MaskFit,
     names: pd.Index,
     aliased: list,
     rows: Encoded,
@@ -167,14 +169,16 @@ class TermResults(CoefficientInference, Results):
     def _report(self) -> Report:
         fit, (title, sizes) = self._outcome, self._heading()
         left = [("Observations", f"{fit.nobs:,} ({fit.dropped:,} dropped)"), *sizes]
+        left.append(("Method", fit.method))
         right = [
             ("Rank", f"{self.rank} of {len(fit.cut.singular_values):,} ({self._rule()})"),
             ("Noise sigma", f"{number(self.sigma, 3) or 'unknown'} on {self.df_resid:,.0f} df"),
             ("Noise level", number(self.noise_level, 3)),
             ("R2", f"{self.rsquared:.3f}" if fit.total else "undefined"),
         ]
-        parts = [*self._term_parts(), *[coefficient_section(self.coef_table())][: len(fit.names)]]
-        left.append(("Method", fit.method))
+        parts = self._term_parts()
+        if len(fit.names):
+            parts.append(coefficient_section(self.coef_table()))
         return Report(title, self._design.formula, left, right, parts, self._notes())
 
     def _rule(self) -> str:

@@ -6,6 +6,7 @@ With ``|A|_Π = |R^½ A C^½| / μ`` and T the average of ``y_i X_i``, it keeps 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from scipy.special import ndtri
 from tracereg.bilinear.estimates import Cut, Ordinary
 from tracereg.bilinear.masks import MaskFit, population_of
 from tracereg.bilinear.ranks import Candidates
+from tracereg.bilinear.tasks import TaskMoments
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import Columns, chunks
 from tracereg.linalg.lowrank import rank_at, svd
@@ -51,9 +53,13 @@ def thresholded(sums: Array, squares: Array, n: int, mu: float, rule: Rule) -> t
     return spectrum.truncate(cut.rank).dense(), cut
 
 
-def inverse_root(cov: Array) -> Array:
+def inverse_root(cov: Array) -> Callable[[Array], Array]:
+    """Multiplication of the last axis by ``cov^-½``; a vector stands for a diagonal matrix."""
+    if cov.ndim == 1:
+        return lambda values: values * cov**-0.5
     spread, axes = np.linalg.eigh(cov)
-    return axes / np.sqrt(spread) @ axes.T
+    root = axes / np.sqrt(spread) @ axes.T
+    return lambda values: values @ root
 
 
 def fit_complete(
@@ -61,14 +67,17 @@ def fit_complete(
 ) -> TraceFit:
     """For (n, m1, m2) predictors whose rows and columns have the covariances `covs`."""
     left, right = map(inverse_root, covs)
-    isotropic = all(np.array_equal(cov, np.eye(len(cov))) for cov in covs)
+
+    def whitened(matrices: Array) -> Array:
+        return left(right(matrices).swapaxes(-1, -2)).swapaxes(-1, -2)
+
     response, sums, squares = covariates.split(y)[0], np.zeros(X.shape[1:]), np.zeros(X.shape[1:])
     for rows in chunks(len(y), X[0].size):
-        terms = response[rows, None, None] * (X[rows] if isotropic else left @ X[rows] @ right)
+        terms = whitened(response[rows, None, None] * X[rows])
         sums += terms.sum(axis=0)
         squares += np.einsum("nij,nij->ij", terms, terms)
     matrix, cut = thresholded(sums, squares, len(y), mu, rule)
-    return _with_covariates(X, y, covariates, left @ matrix @ right, cut)
+    return _with_covariates(X, y, covariates, whitened(matrix), cut)
 
 
 def fit_diagonal(X: Array, y: Array, covariates: Covariates, rule: Rule, mu: float) -> TraceFit:
@@ -98,24 +107,23 @@ def fit_masks(
     """For rows [predictors, covariates, response] that fall in task t with chance ``shares[t]``."""
     moments, p, tasks = groups.moments, len(row_cov), len(shares)
     axes = whitener(moments.gram[:, p:, p:].sum(axis=0))
-    inverse = axes @ axes.T
-    partial = np.r_[np.zeros(p), -inverse @ moments.cross[:, p:].sum(axis=0), 1]
-    left, right = inverse_root(row_cov), (shares * tasks) ** -0.5
+    residual = np.r_[np.zeros(p), -axes @ (moments.cross[:, p:].sum(axis=0) @ axes), 1]
+    left, right = inverse_root(row_cov), (shares[:, None] * tasks) ** -0.5
     sums, squares = np.empty((tasks, p)), np.empty((tasks, p))
     for batch, block in blocks(columns, codes):
         block -= groups.means[batch, None]
-        terms = (block @ partial * right[batch, None])[:, :, None] * (block[:, :, :p] @ left)
+        terms = (block @ residual * right[batch])[:, :, None] * left(block[:, :, :p])
         sums[batch], squares[batch] = terms.sum(axis=1), np.sum(terms**2, axis=1)
-    dof = moments.dof.sum()
-    matrix, cut = thresholded(sums.T, squares.T, dof, np.sqrt(tasks), rule)
-    matrix = left @ matrix * right
-    coefficients = np.pad(matrix.T, ((0, 0), (0, moments.shared)))
-    coefficients[:, p:] = params = inverse @ moments.scores(coefficients)[:, p:].sum(axis=0)
-    df_resid = float(dof - axes.shape[1])
+    slopes, cut = thresholded(sums, squares, moments.dof.sum(), np.sqrt(tasks), rule)
+    slopes = left(slopes) * right
+    matrix, aliased = svd(slopes.T).truncate(cut.rank), np.r_[[False] * p, ~axes.any(axis=1)]
+    return MaskFit(matrix, _shared(moments, slopes, axes), cut, population_of(matrix), aliased)
+
+
+def _shared(moments: TaskMoments, slopes: Array, axes: Array) -> Ordinary:
+    """Least squares on the covariates, whose whitener is `axes`, given the tasks' slopes."""
+    coefficients, p = np.pad(slopes, ((0, 0), (0, moments.shared))), moments.predictors
+    coefficients[:, p:] = params = axes @ (moments.scores(coefficients)[:, p:].sum(axis=0) @ axes)
+    df_resid = float(moments.dof.sum() - axes.shape[1])
     scale = moments.rss(coefficients) / df_resid if df_resid > 0 else np.nan
-    ordinary, low_rank = (
-        Ordinary(params, scale * inverse, scale, df_resid),
-        svd(matrix).truncate(cut.rank),
-    )
-    aliased = np.r_[np.zeros(p, bool), ~axes.any(axis=1)]
-    return MaskFit(low_rank, ordinary, cut, population_of(low_rank), aliased)
+    return Ordinary(params, scale * axes @ axes.T, scale, df_resid)

@@ -33,7 +33,7 @@ class Covariates:
     @classmethod
     def of(cls, Z: Array, intercept: bool) -> Covariates:
         """Z does not hold the intercept, whose coefficient will come first."""
-        centred, mean = centre(Z) if intercept else (Z, np.zeros(Z.shape[1]))
+        centred, mean = centre(Z, intercept)
         tolerances = negligible(column_norms(centred), np.abs(mean) * np.sqrt(len(Z)))
         axes = orthonormalizer(centred, tolerances)
         basis = centred @ axes
@@ -54,15 +54,13 @@ class Covariates:
     def split(self, values: Array) -> tuple[Array, Array]:
         """What the covariates leave of (n, ...) values, as a copy, and the (k, ...) scores."""
         flat = values.reshape(len(values), -1)
-        rest, mean = centre(flat) if self.intercept else (flat.astype(float, order="C"), None)
-        others = self.basis[:, self.intercept :]
+        rest, mean = centre(flat, self.intercept)
+        others, level = self.basis[:, self.intercept :], mean * np.sqrt(len(rest))
         scores = others.T @ rest
-        if others.size:
-            for rows in chunks(*rest.shape):
-                rest[rows] -= others[rows] @ scores
-            rest[:, column_norms(rest) <= negligible(column_norms(scores), 0 * rest[0])] = 0
-        if mean is not None:
-            scores = np.vstack([mean * np.sqrt(len(rest)), scores])
+        for rows in chunks(*rest.shape) if others.size else ():
+            rest[rows] -= others[rows] @ scores
+        rest[:, column_norms(rest) <= negligible(column_norms(scores), np.abs(level))] = 0
+        scores = np.vstack([level, scores]) if self.intercept else scores
         return rest.reshape(values.shape), scores.reshape(len(scores), *values.shape[1:])
 
     def estimate(self, scores: Array, rss: float, used_dof: float, leaked: Array) -> Ordinary:
@@ -76,8 +74,11 @@ class Covariates:
         return Ordinary(self.axes @ scores, cov, scale, df_resid)
 
 
-def centre(values: Array) -> tuple[Array, Array]:
-    """Columns less their means, and the means. A constant column becomes exactly zero."""
+def centre(values: Array, intercept: bool) -> tuple[Array, Array]:
+    """A copy of the columns less their means, and the means, which are 0 without an intercept."""
+    if not intercept:
+        return values.astype(float, order="C"), np.zeros(values.shape[1])
+    # Subtracting a row first makes a constant column exactly zero.
     centred = np.subtract(values, values[0], dtype=float, order="C")
     mean = centred.mean(axis=0)
     centred -= mean

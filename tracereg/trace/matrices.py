@@ -60,6 +60,7 @@ class _Estimate:
     candidates: Candidates
     converged: bool
     ridge_share: float = 0.0
+    pruned: LowRank | None = None
 
 
 def fit_matrices(X: Array, y: Array, covariates: Covariates, request: Request) -> TraceFit:
@@ -72,9 +73,13 @@ def fit_matrices(X: Array, y: Array, covariates: Covariates, request: Request) -
     )
     dense, matrix = best.matrix.dense(), problem.in_units(best.matrix)
     resid, units = y - np.tensordot(X, dense), np.outer(problem.row_scales, problem.column_scales)
-    rest = residual_spectrum(
-        matrix, np.tensordot(resid, X, 1) * units, lambda D: np.sum(np.tensordot(X, D * units) ** 2)
-    )
+    if best.pruned is None:
+        gradient = np.tensordot(resid, X, 1) * units
+        rest = residual_spectrum(
+            matrix, gradient, lambda D: np.sum(np.tensordot(X, D * units) ** 2)
+        )
+    else:
+        rest = problem.in_units(best.pruned).values
     cut = cut_of(
         matrix.values,
         rest,
@@ -181,5 +186,7 @@ def _averaged(problem: _Problem, found: Search[TangentFit], ridge: RidgeFit) -> 
     criterion = np.sum((fitted - fitted[:, -1:]) ** 2, axis=0) / scale + _WORTH * ranks
     leaked = share * ridge.covariance + (1 - share) * low.covariance(problem.probes)
     deviance, candidates = min(low.deviance, ridge.deviance), Candidates(ranks, rss, criterion)
-    kept = matrix.truncate(int(np.argmin(criterion)))
-    return _Estimate(kept, leaked, used_dof, deviance, candidates, found.converged, share)
+    rank = int(np.argmin(criterion))
+    kept = matrix.truncate(rank)
+    pruned = LowRank(matrix.left[:, rank:], matrix.values[rank:], matrix.right[:, rank:])
+    return _Estimate(kept, leaked, used_dof, deviance, candidates, found.converged, share, pruned)

@@ -104,7 +104,7 @@ class TraceRegression:
             ``lowrank()`` names the matrices or, with ``structure="diagonal"``, holds the terms to
             select from.
         data : mapping or DataFrame
-            In a mapping, the matrices are an (n, m1, m2) array or a Series of (m1, m2) arrays.
+            The matrices are an (n, m1, m2) array in a mapping, or a column of (m1, m2) arrays.
         structure, row_labels, column_labels, missing
             As in the constructor.
         """

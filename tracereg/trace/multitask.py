@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 
 from tracereg.arguments import check_choice
-from tracereg.bilinear.masks import fit_tasks
+from tracereg.bilinear.masks import MaskFit, fit_tasks
 from tracereg.bilinear.ranks import MAXITER, rank_limit
 from tracereg.formula import (
     Argument,
@@ -21,7 +22,7 @@ from tracereg.formula import (
 from tracereg.linalg.arrays import Array
 from tracereg.trace.base import outcome
 from tracereg.trace.closed_form import fit_masks
-from tracereg.trace.groups import Levels, group
+from tracereg.trace.groups import Groups, Levels, group
 from tracereg.trace.multitask_results import (
     MultiTaskResults,
     coded_tasks,
@@ -151,39 +152,34 @@ class MultiTaskRegression:
         -------
         MultiTaskResults
         """
-        rows, design, codes = self._rows, self._design, self._codes
-        predictors, names = design["lowrank"].names, exog_names(design)
+        design, (p, tasks) = self._design, (len(self._design["lowrank"].names), len(self._tasks))
         options = Options(method, rank, threshold, shrink, maxiter, progress)
-        options.check(
-            min(len(predictors), len(self._tasks)), row_cov=row_cov, probabilities=probabilities
-        )
-        request = options.request(len(rows), np.sqrt(len(self._tasks)))
+        options.check(min(p, tasks), row_cov=row_cov, probabilities=probabilities)
+        columns, request = task_columns(self._rows), options.request(len(self._rows), tasks**0.5)
         if not options.spectral:
-            rank_limit(len(predictors) + len(names), request.rank)
-        columns = task_columns(rows)
-        groups = group(columns, codes, len(names), design.intercept)
+            rank_limit(columns.width - 1, request.rank, spare=1)
+        groups = group(columns, self._codes, len(exog_names(design)), design.intercept)
         if options.spectral:
-            known = covariance("row_cov", row_cov, predictors), self._shares(probabilities)
-            fit = fit_masks(columns, codes, groups, options.rule(), *known)
-        else:
-            fit = fit_tasks(groups.moments, request)
-        groups, slopes = groups.net_of(fit.ordinary.params), fit.matrix.dense().T
-        scale = fit.ordinary.scale * (request.shrinks and not options.spectral)
-        levels = Levels.learn(groups, slopes, scale)
+            cov = covariance("row_cov", row_cov, design["lowrank"].names)
+            fit = fit_masks(
+                columns, self._codes, groups, options.rule(), cov, self._shares(probabilities)
+            )
+            return self._results(options, fit, groups, pooled=False)
+        return self._results(options, fit_tasks(groups.moments, request), groups, request.shrinks)
+
+    def _results(
+        self, options: Options, fit: MaskFit, groups: Groups, pooled: bool
+    ) -> MultiTaskResults:
+        """Add the intercepts, which are `pooled` or free, and the labels."""
+        design, rows, params = self._design, self._rows, fit.ordinary.params
+        groups, slopes, scale = groups.net_of(params), fit.matrix.dense().T, fit.ordinary.scale
+        levels = Levels.learn(groups, slopes, scale if pooled else 0)
         coefficients = np.column_stack([levels.intercepts(groups, slopes, scale), slopes])
-        fitted = task_predictor(rows, codes, coefficients, fit.ordinary.params)
-        aliased = [name for name, x in zip([*predictors, *names], fit.aliased, strict=True) if x]
+        fitted, names = task_predictor(rows, self._codes, coefficients, params), exog_names(design)
+        aliased = list(compress([*design["lowrank"].names, *names], fit.aliased))
         training, summed = outcome(options, fit, names, aliased, rows, fitted, design.intercept)
-        return MultiTaskResults(
-            design,
-            training,
-            summed,
-            coefficients,
-            self._tasks,
-            groups.counts,
-            fit.population,
-            levels,
-        )
+        tasks = self._tasks, groups.counts, fit.population, levels
+        return MultiTaskResults(design, training, summed, coefficients, *tasks)
 
     def _shares(self, probabilities: Any) -> Array:
         count = len(self._tasks)

@@ -77,14 +77,13 @@ def in_order(name: str, value: Any, labels: pd.Index) -> Array:
 
 
 def covariance(name: str, value: Any, labels: pd.Index) -> Array:
-    """A positive definite matrix from itself, from its diagonal, or from None for the identity."""
+    """A positive definite matrix, or a vector for a diagonal one; None is the identity."""
     size = len(labels)
     cov = np.ones(size) if value is None else in_order(name, value, labels)
     if cov.shape not in ((size,), (size, size)):
         raise ValueError(f"{name} must have shape ({size}, {size}) or ({size},), not {cov.shape}.")
-    cov = np.diag(cov) if cov.ndim == 1 else cov
-    symmetric = np.isfinite(cov).all() and np.abs(cov - cov.T).max() <= 1e-8 * np.abs(cov).max()
-    if not symmetric or (value is not None and np.linalg.eigvalsh(cov)[0] <= 1e-14 * cov.max()):
+    valid = np.isfinite(cov).all() and np.abs(cov - cov.T).max() <= 1e-8 * np.abs(cov).max()
+    if not valid or (cov if cov.ndim == 1 else np.linalg.eigvalsh(cov)).min() <= 1e-14 * cov.max():
         raise ValueError(f"{name} must be symmetric and positive definite.")
     return cov
 

@@ -51,11 +51,9 @@ def new_rows(design: Design, new: object, **arrays: object) -> Encoded:
                 f"This model has a formula, so {min(given)} must be part of the new data."
             )
         return design.new_rows(new, ["lowrank", "offset", *arrays])
-    if wrong := given.keys() ^ (arrays.keys() & design.codings.keys()):
-        role = min(wrong)
-        state = "takes none" if role in given else "needs it here too"
-        raise TypeError(
-            f"The model was fitted {'without' if role in given else 'with'} {role}, and {state}."
-        )
+    for role in arrays:
+        if (role in given) != (role in design):
+            fitted = "with" if role in design else "without"
+            raise TypeError(f"The model was fitted {fitted} {role}, and must be used {fitted} it.")
     named = {role: (role, value) for role, value in given.items()}
     return design.new_arrays({"lowrank": ("new", new)} | named)

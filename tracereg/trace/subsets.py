@@ -62,9 +62,8 @@ def _choose(X: Array, y: Array, dof: int, request: Request) -> tuple[list[int], 
         best = LocalSearch(X, y / np.sqrt(total)).path(most, score, request.progress)
     criterion = np.array([score(subset) for subset in best])
     rss = total * np.array([subset.unexplained for subset in best])
-    return sorted(best[np.argmin(criterion)].columns), Candidates(
-        np.arange(len(best)), rss, criterion
-    )
+    candidates = Candidates(np.arange(len(best)), rss, criterion)
+    return sorted(best[np.argmin(criterion)].columns), candidates
 
 
 def _charges(predictors: int, dof: int, most: int) -> Array:

@@ -22,7 +22,7 @@ from tracereg.linalg.lowrank import LowRank, svd_of_product
 _LEAST_RIDGE = 1e-12
 # Residuals below this share of the response's sum of squares are rounding error.
 _EXACT = 1e-20
-# Noise gives a component a squared t statistic near 2 * (m1 + m2). This many times that sum is clear.
+# Noise gives a component a squared t of about twice m1 + m2. This many times m1 + m2 is clear.
 _CLEAR = 10
 
 
