@@ -149,7 +149,11 @@ class TangentSolver:
         if self.shrink:
             loss = resid @ resid + ridge @ position**2
             deviance = self._misfit(loss) + np.log(root.diagonal() ** 2 / ridge).sum()
-            wanted = loss / self.dof * used / (2 * matrix.values)
+            # Both estimates of the noise settle at the same value. The first gets there in fewer
+            # steps, but is unstable when the fit uses most of the rows.
+            spare = self.dof - used.sum()
+            variance = resid @ resid / spare if 2 * spare > self.dof else loss / self.dof
+            wanted = variance * used / (2 * matrix.values)
             ceiling = _halving_ridges(matrix, gram, gradient)
             next_ridges = np.maximum(np.minimum(wanted, ceiling), least)
         else:
