@@ -170,6 +170,13 @@ def test_a_fixed_rank_is_kept(rank):
     assert results.rank == results.row_factors.shape[1] == rank
 
 
+def test_a_fixed_rank_finds_weak_components_under_strong_ones():
+    rng = np.random.default_rng(0)
+    truth = (rng.standard_normal((50, 6)) * 0.3 ** np.arange(6)) @ rng.standard_normal((6, 30))
+    results = tr.MatrixCompletion(truth + 1e-4 * rng.standard_normal((50, 30))).fit(rank=6)
+    assert results.sigma == pytest.approx(1e-4, rel=0.1)
+
+
 def test_failure_to_converge_warns_and_is_reported():
     with pytest.warns(tr.ConvergenceWarning, match="maxiter"):
         results = tr.MatrixCompletion(simulate().table).fit(maxiter=2)

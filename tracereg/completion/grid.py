@@ -15,6 +15,8 @@ from tracereg.records import record
 # BLAS on the whole table, holes included, beats a loop over the cells above this share of them.
 _DENSE_SHARE = 0.125
 _SMALL_TABLE = 20_000
+# Past this many holes beyond the number of cells, storing them costs too much memory.
+_MOST_HOLES = 4_000_000
 
 
 @record("completion_grid")
@@ -27,7 +29,9 @@ class Grid:
 
     @cached_property
     def dense(self) -> bool:
-        return self.shape[0] * self.shape[1] <= max(_SMALL_TABLE, len(self.row) / _DENSE_SHARE)
+        size = self.shape[0] * self.shape[1]
+        holes_affordable = size - 2 * len(self.row) <= _MOST_HOLES
+        return holes_affordable and size <= max(_SMALL_TABLE, len(self.row) / _DENSE_SHARE)
 
     @cached_property
     def starts(self) -> Array:

@@ -129,7 +129,7 @@ def read_long(design: Design, rows: Encoded, known: Labels | None = None) -> Obs
     weights = None if rows.weights is None else np.array(rows.weights)
     query, values = long_query(rows, row, column), rows["response"].dense()[:, 0]
     found = observe(query, values, weights, labels, rows.kept_index)
-    return replace(found, dropped=len(rows.index) - len(found.response))
+    return replace(found, dropped=rows.dropped)
 
 
 def holds_long_rows(data: Any, design: Design) -> bool:

@@ -79,7 +79,7 @@ def _change(table: Table, before: Array, state: State) -> float:
 
 @dataclass
 class _RankSearch:
-    """Adds components for as long as the last ones added survive.
+    """Adds components for as long as the last ones added survive, then makes up a fixed rank.
 
     ``tried_rank`` and ``tried_noise`` describe the fit to which some were last offered.
     """
@@ -90,6 +90,7 @@ class _RankSearch:
     most: int
     tol: float
     age: int = 0
+    finished: bool = False
     tried_rank: int = 0
     tried_noise: float = np.inf
 
@@ -97,30 +98,33 @@ class _RankSearch:
     def of(cls, table: Table, options: Options) -> _RankSearch:
         rows, columns = shape = table.cells.grid.shape
         full = min(rows - table.effects.columns, columns - table.effects.rows)
-        return cls(table, options.fixed_rank, full, min(full, affordable_rank(shape)), options.tol)
+        fixed = None if options.fixed_rank is None else min(options.fixed_rank, *shape)
+        most = min(full, affordable_rank(shape) if fixed is None else fixed)
+        return cls(table, fixed, full, most, options.tol)
 
     def start(self, state: State) -> State:
-        if self.fixed is not None:
-            rank = min(self.fixed, *self.table.cells.grid.shape)
-            return components.grow(self.table, state, rank, least=rank)
         return components.grow(self.table, state, min(_FIRST_CANDIDATES, self.most), least=1)
 
     def review(self, state: State, change: float) -> State:
         """The state with another rank, or the state itself."""
         self.age += 1
-        if self.fixed is not None or (self.age % _SWEEPS_PER_REVIEW and change >= self.tol):
+        if self.finished or (self.age % _SWEEPS_PER_REVIEW and change >= self.tol):
             return state
         settled = change < _NEARLY * self.tol
         revised = self._pruned(state, settled)
         if change < _RESTLESS:
             revised = self._grown(revised, settled)
+        if revised is state and settled and self.fixed is not None:
+            # Added any earlier, while the noise was high, these would have faded for good.
+            lacking, self.finished = self.fixed - state.rank, True
+            revised = components.grow(self.table, state, lacking, least=lacking)
         self.age *= revised is state
         return revised
 
     def _pruned(self, state: State, settled: bool) -> State:
         axes = components.principal_axes(state)
         keep = components.sustained(self.table, state, axes)
-        if settled and keep.all():
+        if settled and keep.all() and self.fixed is None:
             keep = components.supported(state, axes)
         return state if keep.all() else components.restricted(state, axes.select(keep))
 

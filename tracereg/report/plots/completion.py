@@ -72,5 +72,6 @@ def row_profile(
     elif columns.dtype.kind in "iu":
         whole_ticks(ax.xaxis)
     ax.set(xlabel=literal(columns.name or ""), title=literal(title, 60))
-    ax.legend(frameon=False)
+    ax.margins(y=0.12)
+    ax.legend(frameon=False, loc="upper center", ncols=3, fontsize="small")
     return ax
