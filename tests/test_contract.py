@@ -62,7 +62,7 @@ def test_shared_attributes(case):
     results, data, rank = case
     assert (type(results.rank), results.rank, results.nobs) == (int, rank, len(data))
     assert (
-        np.linalg.matrix_rank(results.matrix.to_numpy(), rtol=1e-12) == rank
+        np.linalg.matrix_rank(results.matrix.to_numpy()) == rank
         if rank
         else not results.matrix.any(axis=None)
     )

@@ -1,4 +1,4 @@
-"""Run the vignettes, the README and the docs, and write their outputs, figures and notebooks in place.
+"""Run the README, the docs and the vignettes, and write their outputs and figures in place.
 
 A vignette is a Markdown file. Each ``python`` block runs as a notebook cell would; what it prints
 follows in a ``text`` block, and what it draws as an image.

@@ -150,7 +150,7 @@ class Table:
         where = as_slice(positions)
         if self.number_types[positions].all():
             if len(self.frame) < _TALL:
-                return [self.frame.iloc[:, where].to_numpy(dtype=float)]
+                return [self.frame.iloc[:, where].to_numpy(dtype=float, na_value=np.nan)]
             if isinstance(where, slice) and _is_one_array(run := self.frame.iloc[:, where]):
                 return [run.to_numpy()]
         return [self._one_column(position)[:, None] for position in positions]

@@ -87,6 +87,8 @@ def largest_root_tail(ratio: float, hypothesis: int, responses: int, df: int) ->
         rest = df - responses + 1
         return float(special.fdtrc(large, rest, ratio * rest / large))
     total = hypothesis + df - 1
+    if responses >= df:
+        return 1.0
     g, f = (2 * np.arcsin(np.sqrt((side - 0.5) / total)) for side in (small, large))
     centre = 2 * np.log(np.tan((f + g) / 2))
     scale = np.cbrt(16 / (total**2 * np.sin(f + g) ** 2 * np.sin(f) * np.sin(g)))

@@ -84,7 +84,7 @@ def klopp(spectrum: Spectrum, sigma: float | None) -> Choice:
 
 def _noise_squares(spectrum: Spectrum, length: int) -> Array:
     squares = expected_squares(spectrum.k, spectrum.q) if spectrum.k else np.zeros(0)
-    return np.pad(squares, (0, length - len(squares)))
+    return np.r_[squares, np.zeros(length)][:length]
 
 
 def giraud(spectrum: Spectrum, _: float | None) -> Choice:

@@ -50,7 +50,9 @@ def heat_map(matrix: pd.DataFrame, label: str, ax: Any = None) -> Any:
     ax = axes(ax, (6.4, 4.8))
     values = matrix.to_numpy()
     limit = np.nanmax(np.abs(values), initial=0) or 1.0
-    image = ax.imshow(values, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
+    image = ax.imshow(
+        values, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
+    )
     ax.figure.colorbar(image, ax=ax, label=label)
     name_ticks(ax.xaxis, matrix.columns)
     name_ticks(ax.yaxis, matrix.index, most=24)

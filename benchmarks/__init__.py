@@ -1,0 +1,1 @@
+"""Timings and accuracy studies, beside the fastest peers."""

@@ -1,0 +1,14 @@
+"""Time every operation beside its peers: ``python -m benchmarks [word in a group's name ...]``."""
+
+import sys
+
+from benchmarks import completion, designs, processes, regression
+from benchmarks.harness import HEADER
+
+for module in (regression, completion, designs, processes):
+    for group in module.GROUPS:
+        if not sys.argv[1:] or any(word in group.__name__ for word in sys.argv[1:]):
+            print(f"\n### {group.__doc__.splitlines()[0]}\n")
+            print(getattr(module, "HEADER", HEADER))
+            for case in group():
+                print(case if isinstance(case, str) else case.row(), flush=True)
