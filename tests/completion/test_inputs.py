@@ -161,6 +161,7 @@ def test_tiny_tables_are_completed(table):
         (FRAME.rename(columns={"v1": "v0"}), "'v0'"),
         (FRAME * np.nan, "no observed cell"),
         (FRAME[:0], "no observed cell"),
+        (FRAME.stack(), "unstack"),
         (np.ones((2, 2, 2)), "dimensions"),
         (scipy.sparse.coo_array([[1, np.inf]]), "infinite in row 0, column 1"),
         (scipy.sparse.coo_array(([1.0], ([0], [0])), (10**9, 5)), "long data"),
@@ -232,6 +233,18 @@ def test_labels_of_another_type_are_an_error():
         with pytest.raises(TypeError, match="row label"):
             results.predict({"row": [row], "column": [1]})
     assert numbers.predict([(1.0, 2.0)])[0] == numbers.predict([(1, 2)])[0]
+
+
+def test_a_negative_position_is_not_taken_for_a_new_row():
+    with pytest.raises(ValueError, match="row -1"):
+        fit(CASE.table).predict([(-1, 0)])
+
+
+def test_a_factor_keeps_all_its_levels_if_there_are_no_effects():
+    data = long(simulate(effects=False).table).assign(g=lambda x: x.index % 2)
+    data["value"] += 3 + data.g
+    results = fit_long(data, "value ~ C(g) + lowrank(row, column)", effects="none")
+    assert_allclose(results.params, [3, 4], atol=0.1)
 
 
 def test_dates_and_categories_are_labels():

@@ -87,8 +87,8 @@ def observe(
     return Observations(cells, labels, response, order, index, holes)
 
 
-def formula_roles(formula: Formula) -> dict[str, Part]:
-    """The parts of ``value ~ covariates + lowrank(row, column)``."""
+def formula_roles(formula: Formula, intercept: bool) -> dict[str, Part]:
+    """The parts of ``value ~ covariates + lowrank(row, column)``; the effects set the intercept."""
     sides = [terms[0][0] for terms in formula.lowrank if len(terms) == len(terms[0]) == 1]
     if len(formula.lowrank) != 2 or len(set(sides)) != 2 or formula.by or formula.condition:
         raise ValueError(
@@ -102,7 +102,7 @@ def formula_roles(formula: Formula) -> dict[str, Part]:
         )
     roles = {"response": Part("numbers", formula.responses, optional=True)}
     roles["cell"] = Part("labels", sides)
-    roles |= {"exog": Part.of_terms(formula.terms, formula.intercept)} if formula.terms else {}
+    roles |= {"exog": Part.of_terms(formula.terms, intercept)} if formula.terms else {}
     return roles | ({"offset": Part("numbers", formula.offsets)} if formula.offsets else {})
 
 
@@ -204,6 +204,8 @@ def _stored_cells(matrix: Any, name: str = "table") -> tuple[Array, Array, Array
 
 
 def _wrapped(table: Any, name: str) -> Table:
+    if isinstance(table, pd.Series) and table.index.nlevels == 2:
+        raise TypeError(f"{name} is a Series of cells. Call unstack() on it to make a table.")
     wrapped = array_table(table, name, "")
     if not (wrapped.named or wrapped.labelled):
         return Table(

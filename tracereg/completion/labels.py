@@ -76,6 +76,8 @@ def locate(known: pd.Index, wanted: pd.Series, name: Any) -> Array:
         positions = _among_repeats(known, distinct, name)
     if len(unseen := distinct[positions < 0].dropna()):
         _reject_other_type(known, unseen, name)
+        if isinstance(known, pd.RangeIndex) and known.start == 0 and unseen.min() < 0:
+            raise ValueError(f"The {name} {unseen.min()} is negative; positions count from 0.")
     return positions[codes]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from tracereg.arguments import check_choice, check_integer, check_nonnegative
 from tracereg.completion.cells import EFFECTS
 from tracereg.completion.fitting import fit_cells
 from tracereg.completion.goodness import goodness_of
+from tracereg.completion.grid import Grid
 from tracereg.completion.inputs import Observations, formula_roles, order_of, read_long, read_wide
 from tracereg.completion.options import Options
 from tracereg.completion.results import MatrixCompletionResults
@@ -73,7 +75,8 @@ class MatrixCompletion:
         >>> list(results.params.index)
         ['Intercept', 'value', 'capital']
         """
-        sample = read_formula(formula, data, formula_roles, caller_namespace(), weights=weights)
+        roles = partial(formula_roles, intercept=effects != "none")
+        sample = read_formula(formula, data, roles, caller_namespace(), weights=weights)
         model = cls.__new__(cls)
         model._set(read_long(sample.design, sample.rows), effects, sample.design)
         return model
@@ -130,7 +133,7 @@ class MatrixCompletion:
         options = Options(
             self.effects,
             method,
-            _checked_rank(rank, threshold, method, labels.shape),
+            _checked_rank(rank, threshold, method, observations.cells.grid),
             None if threshold is None else check_nonnegative("threshold", threshold),
             _probabilities("row_probabilities", row_probabilities, labels.rows, rank),
             _probabilities("column_probabilities", column_probabilities, labels.columns, rank),
@@ -155,13 +158,14 @@ def _check_method(method: str, closed_form: dict[str, Any]) -> None:
             raise ValueError(f"{name} belongs to the closed form. Pass method='spectral' with it.")
 
 
-def _checked_rank(rank: Any, threshold: Any, method: str, shape: tuple[int, int]) -> int | str:
+def _checked_rank(rank: Any, threshold: Any, method: str, grid: Grid) -> int | str:
     if threshold is not None and rank != "auto":
         raise ValueError("Give either rank or threshold, not both.")
     if isinstance(rank, str):
         check_choice("rank", rank, ("auto", "klopp"))
         return rank
-    rank = check_integer("rank", rank, 0, min(shape))
+    shape, lines = grid.shape, (grid.row_counts, grid.column_counts)
+    rank = check_integer("rank", rank, 0, min(int(np.count_nonzero(x)) for x in lines))
     if method != "spectral" and rank > (most := affordable_rank(shape)):
         raise ValueError(
             f"rank={rank} needs too much memory for a table of {shape[0]:,} x {shape[1]:,}; "

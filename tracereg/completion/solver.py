@@ -25,6 +25,8 @@ _SWEEPS_PER_REVIEW = 2
 _NEARLY = 3.0
 # While a sweep moves the fit by more than the noise, the residuals show only unfinished work.
 _RESTLESS = 1.0
+# At the default tolerance, coefficients must settle to a twentieth of a standard error.
+_PER_STANDARD_ERROR = 0.2
 
 
 def affordable_rank(shape: tuple[int, int]) -> int:
@@ -34,7 +36,7 @@ def affordable_rank(shape: tuple[int, int]) -> int:
 
 @dataclass(frozen=True)
 class Solution:
-    """``capped`` says that the rank stopped at `affordable_rank`."""
+    """``capped`` says that the rank stopped at its limit."""
 
     table: Table
     state: State
@@ -46,15 +48,16 @@ class Solution:
     capped: bool
 
 
-def solve(cells: Cells, options: Options, progress: bool) -> Solution:
-    """Fit cells whose weights have mean 1, in a table without empty rows or columns."""
+def solve(cells: Cells, options: Options, limit: int, progress: bool) -> Solution:
+    """Fit cells whose weights have mean 1, in a table without empty lines, up to rank ``limit``."""
     within = start_regression(cells, options.effects)
     coefficients, cov = within.coefficients, np.empty((0, 0))
     units = column_units(cells, without_covariates(cells, within, coefficients), options.effects)
     table = Table(cells, units, options.effects)
     response = Response.of(table, without_covariates(cells, within, coefficients))
-    search = _RankSearch.of(table, options)
+    search = _RankSearch.of(table, options, limit)
     state, sweeps = search.start(sweep(table, response, initial_state(table, response))), 0
+    # An iterator has no length, so the bar counts sweeps and promises no total.
     for _ in track(iter(range(options.maxiter)), "Sweeps", progress):
         before, state, sweeps = state.resid, sweep(table, response, state), sweeps + 1
         change = _change(table, before, state)
@@ -62,7 +65,7 @@ def solve(cells: Cells, options: Options, progress: bool) -> Solution:
             step, state = covariate_step(table, within, state)
             coefficients, cov = coefficients + step.change, step.cov
             response = Response.of(table, without_covariates(cells, within, coefficients))
-            change = max(change, step.length / 5)
+            change = max(change, step.length * _PER_STANDARD_ERROR)
         fitted, state = state, search.review(state, change)
         if converged := state is fitted and change < options.tol:
             break
@@ -95,11 +98,11 @@ class _RankSearch:
     tried_noise: float = np.inf
 
     @classmethod
-    def of(cls, table: Table, options: Options) -> _RankSearch:
+    def of(cls, table: Table, options: Options, limit: int) -> _RankSearch:
         rows, columns = shape = table.cells.grid.shape
         full = min(rows - table.effects.columns, columns - table.effects.rows)
         fixed = None if options.fixed_rank is None else min(options.fixed_rank, *shape)
-        most = min(full, affordable_rank(shape) if fixed is None else fixed)
+        most = min(full, limit if fixed is None else fixed)
         return cls(table, fixed, full, most, options.tol)
 
     def start(self, state: State) -> State:
@@ -118,7 +121,7 @@ class _RankSearch:
             # Added any earlier, while the noise was high, these would have faded for good.
             lacking, self.finished = self.fixed - state.rank, True
             revised = components.grow(self.table, state, lacking, least=lacking)
-        self.age *= revised is state
+        self.age = self.age if revised is state else 0
         return revised
 
     def _pruned(self, state: State, settled: bool) -> State:

@@ -13,7 +13,7 @@ from tracereg.completion.estimate import Coefficients, Estimate, Fit, Side
 from tracereg.completion.grid import Grid
 from tracereg.completion.options import Options
 from tracereg.completion.posterior import COLUMN_EFFECT, FACTORS, NOISE_FLOOR, ROW_EFFECT
-from tracereg.completion.solver import Solution, solve
+from tracereg.completion.solver import Solution, affordable_rank, solve
 from tracereg.linalg.arrays import Array
 
 # Fewer equal values than this, in a mostly empty column, may be chance, as with ratings.
@@ -30,7 +30,7 @@ def fit_variational(cells: Cells, options: Options, progress: bool = False) -> F
     varying = cells.select(~constant[cells.grid.column]) if constant.any() else cells
     unit, compact = varying.weight.mean(), varying.compact()
     scaled = compact if unit == 1 else replace(compact, weight=compact.weight / unit)
-    solution = solve(scaled, options, progress)
+    solution = solve(scaled, options, affordable_rank(cells.grid.shape), progress)
     estimate = _with_constants(_estimate(solution, varying.grid, unit), constants)
     table, state = solution.table, solution.state
     values, edge = components.spectrum(table, state)
