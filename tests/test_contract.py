@@ -96,6 +96,16 @@ def test_one_prediction_for_each_row_in_order(case):
     assert np.isnan(predicted.iloc[3]).all()
 
 
+def test_changing_what_is_returned_changes_nothing(case):
+    results, summary = case[0], str(case[0].summary())
+    for name in ("params", "bse", "matrix", "resid", "fittedvalues", "singular_values"):
+        table = getattr(results, name)
+        before = table.copy()
+        table.iloc[:] = -7.0
+        assert getattr(results, name).equals(before), name
+    assert str(results.summary()) == summary
+
+
 def test_summary(case):
     summary = case[0].summary()
     lines = str(summary).splitlines()

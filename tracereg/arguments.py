@@ -33,6 +33,13 @@ def check_integer(name: str, value: Any, low: int, high: int | None = None) -> i
     return int(value)
 
 
+def check_rank(rank: Any, rules: Collection[str], most: int) -> int | str:
+    if not isinstance(rank, str):
+        return check_integer("rank", rank, 0, most)
+    check_choice("rank, if not an integer,", rank, rules)
+    return rank
+
+
 def check_nonnegative(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, not {value!r}.")

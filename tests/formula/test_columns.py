@@ -112,6 +112,7 @@ def text(column, row, value):
         (lambda x: "id" + x.index.astype(str), "y1 ~ .", "'c' has a different value in every"),
         (lambda x: x.a.mask(x.index == 3, np.inf), "y1 ~ c", "'c' is infinite in row 3"),
         (lambda x: x.a, "y1 ~ log(c)", r"log\(c\) is infinite or undefined"),
+        (lambda x: text(x.g, 5, "Low"), "y1 ~ c", "both '[Ll]ow' and '[Ll]ow'"),
         (lambda x: x.a * 1j, "y1 ~ c", "complex"),
         (lambda x: np.nan, "y1 ~ a + c", r"No rows are left.*'c' \(48\)"),
     ],
@@ -153,6 +154,7 @@ def test_files_as_spreadsheets_save_them(data):
         ("Survey,,,\n" + saved, "skiprows"),
         ("Survey\n" + saved, "skiprows"),
         (clean.to_csv(), "index_col=0"),
+        (saved + ",".join(map(str, clean.iloc[:, :3].sum().round(3))) + ",Total", "Total row"),
     ]:
         with pytest.raises(ValueError, match=cause):
             read(text)

@@ -66,3 +66,22 @@ def test_the_rank_test_holds_its_size_with_correlated_noise(rng, shape, repeats)
     pvalues = np.array([fit.rank_test()["pvalue"][:2] for fit in fits])
     assert (pvalues[:, 0] < 0.05).all()
     assert 0.1 < np.mean(pvalues[:, 1] < 0.2) < 0.3
+
+
+def test_declared_clusters_are_respected_by_the_rank_rule_and_the_tests(rng):
+    cluster, found = np.repeat(np.arange(30), 8), []
+    for _ in range(40):
+        X, Y = (
+            rng.standard_normal((30, n))[cluster] + rng.standard_normal((240, n)) for n in (4, 5)
+        )
+        plain, clustered = RRR(Y, X).fit(), RRR(Y, X).fit(cov_type="cluster", groups=cluster)
+        pvalues = (
+            clustered.rank_test()["pvalue"][0],
+            clustered.anova(permutations=99)["pvalue"].iloc[0],
+        )
+        found.append([plain.rank > 0, clustered.rank > 0, *np.less(pvalues, 0.05)])
+    fooled, *others = np.mean(found, axis=0)
+    assert max(others) <= 0.125 < 0.6 < fooled
+    signal = RRR(Y + 3 * X[:, :2] @ rng.standard_normal((2, 5)), X)
+    results = signal.fit(cov_type="cluster", groups=cluster)
+    assert results.rank == results.bootstrap(10).rank_frequencies.idxmax() == 2

@@ -24,9 +24,10 @@ def test_every_plot_draws_on_the_given_axes(rng, rank, responses):
 
 def test_the_spectrum_shows_values_and_threshold(data):
     results = tr.rsc("cols('y*') ~ a + b + z + g", data).fit()
-    lines = {line.get_label(): line.get_ydata() for line in results.plot_spectrum().lines}
+    ax = results.plot_spectrum()
+    lines = {line.get_label(): line.get_ydata() for line in ax.lines}
     assert_allclose(lines[f"kept ({results.rank})"], results.singular_values[: results.rank])
-    assert_allclose(lines["threshold"], results.threshold)
+    assert_allclose(ax.patches[0].get_data().values, results.selection["threshold"].dropna())
 
 
 def test_residual_plots(data):

@@ -129,7 +129,7 @@ def test_offsets_are_subtracted_and_added_back(fit, data):
 def test_collinear_covariates_are_named(fit, data):
     results = fit(data.assign(months=12 * data.age, one=1e9), "y ~ age + months + one + sex")
     assert same(results.fittedvalues, fit(data).fittedvalues, abs=1e-7)
-    assert same(results.bse[["age", "months"]], [fit(data).bse["age"], 0])
+    assert same(results.bse[["age", "months"]], [fit(data).bse["age"], np.nan])
     assert "months, one" in str(results.summary())
 
 

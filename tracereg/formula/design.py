@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ class Encoded:
     index: pd.Index
     kept: Array | None
     parts: dict[str, Any]
+    # While these frames live, pandas copies before it writes to the memory that the parts view.
+    sources: Any = field(default=None, compare=False)
 
     def __getitem__(self, role: str) -> Any:
         return self.parts[role]
@@ -53,7 +55,7 @@ class Encoded:
     def take(self, positions: Array) -> Encoded:
         """With only these of the complete rows; every part must be `Columns`."""
         kept = positions if self.kept is None else self.kept[positions]
-        return Encoded(self.index, kept, {x: y.take(positions) for x, y in self.parts.items()})
+        return replace(self, kept=kept, parts={x: y.take(positions) for x, y in self.parts.items()})
 
     def complete(self) -> Encoded:
         """As if the dropped rows had never been given."""
@@ -123,7 +125,7 @@ class Design:
 
     def encode(self, tables: Mapping[str, Table], kept: Array | None) -> Encoded:
         parts = {role: self[role].encode(table.take(kept)) for role, table in tables.items()}
-        return Encoded(next(iter(tables.values())).index, kept, parts)
+        return Encoded(next(iter(tables.values())).index, kept, parts, tables)
 
     def encode_complete(self, tables: Mapping[str, Table], missing: str = "drop") -> Encoded:
         codings = {role: self[role] for role in tables}

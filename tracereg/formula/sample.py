@@ -158,6 +158,13 @@ def _sample(blank: Design, parts: dict[str, Part], tables: Tables, missing: str)
     first = next(iter(tables.values()))
     if not len(first if kept is None else kept):
         raise ValueError(_no_rows(parts, tables))
+    used = [
+        key
+        for role, x in parts.items()
+        if tables[role] is first
+        for key in columns_read(x.variables[:3], x.expressions)
+    ]
+    first.take(kept).reject_totals([key for key in dict.fromkeys(used) if key in first])
     complete = {role: table.take(kept) for role, table in tables.items()}
     design = replace(blank, codings=learn(parts, complete, lambda job, _: job(complete)))
     return Sample(design, design.encode(tables, kept), first)

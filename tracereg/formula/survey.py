@@ -80,8 +80,17 @@ class Levels:
         return [level for level in dict.fromkeys(self.order) if level in self.counts]
 
     def _check_text(self, table: Table) -> None:
-        column = table.column(self.name) if self.name in table else None
+        column = table.whole(self.name) if self.name in table else None
         reject_disguised(self.counts, self.name, column)
+        spellings: dict[str, Any] = {}
+        for level in self.counts:
+            plain = str(level).casefold().rstrip(".")
+            # Short codes such as Aa and aa often differ on purpose.
+            if len(plain) > 2 and spellings.setdefault(plain, level) != level:
+                raise ValueError(
+                    f"Column {self.name!r} has both {spellings[plain]!r} and {level!r}. Spell them "
+                    f"alike, or write C({self.name}) if they are different categories."
+                )
         if len(self.counts) > _FEW_ROWS and max(self.counts.values()) == 1:
             raise ValueError(
                 f"Column {self.name!r} has a different value in every row, like an identifier. "

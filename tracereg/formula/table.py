@@ -18,6 +18,7 @@ from tracereg.linalg.columns import Columns, chunks
 
 # From here on it is cheaper to ask pandas for each column than to copy them all.
 _TALL = 10_000
+_LONGEST_SHEET, _TOTALS_CHECKED = 20_000, 6
 
 
 def key_of(label: Hashable) -> str:
@@ -97,13 +98,12 @@ class Table:
     @property
     def misread(self) -> str:
         """What the header suggests went wrong in reading a file, as sentences, if anything."""
-        hints = ""
-        labels = [*self.keys[:50], *map(str, self.frame.index[:3])]
+        labels = [*self.keys[:2], *map(str, [*self.frame.index[:3], self.frame.index.name])]
         if len(self.keys) <= 2 and any(";" in label or "\t" in label for label in labels):
-            hints += " The rows were not split: read the file with sep=';' or sep='\\t'."
+            return " The rows were not split: read the file with sep=';' or sep='\\t'."
         if len(self.keys) == 1 or sum(key.startswith("Unnamed: ") for key in self.keys) > 1:
-            hints += " If the file has a title above its header, read it with skiprows=."
-        return hints
+            return " If the file has a title above its header, read it with skiprows=."
+        return ""
 
     def labels(self, keys: Sequence[str]) -> pd.Index:
         """The user's own labels of these columns."""
@@ -125,15 +125,16 @@ class Table:
 
     def column(self, key: str) -> Any:
         """One variable as it was given: a Series, or an array of more dimensions."""
-        values = self.arrays[key] if key in self.arrays else self._whole(key)
+        values = self.arrays[key] if key in self.arrays else self.whole(key)
         return values if self.rows is None else values.take(self.rows, axis=0)
 
-    def _whole(self, key: str) -> pd.Series:
+    def whole(self, key: str) -> pd.Series:
+        """One column with all its rows, in use or not."""
         return self.frame.iloc[:, self.positions([key])[0]]
 
     def factorized(self, key: str) -> Factorized:
         if key not in self._factorized:
-            self._factorized[key] = Factorized.of(self._whole(key))
+            self._factorized[key] = Factorized.of(self.whole(key))
         return self._factorized[key].take(self.rows)
 
     def numbers(self, keys: Sequence[str]) -> Columns:
@@ -192,6 +193,27 @@ class Table:
                 )
             holes[rows] = np.isnan(values).any(axis=1)
         return holes
+
+    def reject_totals(self, keys: Sequence[str]) -> None:
+        """Refuse the row of sums that a spreadsheet may end with, which would swamp the data."""
+        if len(self) > _LONGEST_SHEET:
+            return
+        values = self.numbers(self.split(keys[:_TOTALS_CHECKED])[0]).dense()
+        last = (
+            len(values) - 1 - int(np.isfinite(values[::-1]).any(axis=1).argmax())
+            if values.size
+            else 0
+        )
+        if last < 3:
+            return
+        above = np.nan_to_num(values[:last])
+        is_sum = np.isclose(values[last], above.sum(axis=0), rtol=1e-3, atol=0)
+        is_sum &= (np.count_nonzero(above, axis=0) >= 3) & (values[last] != 0)
+        if is_sum.sum() > max(1, np.isfinite(values[last]).sum() / 2):
+            raise ValueError(
+                f"Row {self.row_label(last)} holds the sums of the rows above it, like a "
+                "spreadsheet's Total row. Drop it."
+            )
 
     def row_label(self, position: int) -> str:
         return repr(self.index[position : position + 1].tolist()[0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -70,7 +71,7 @@ def trimmed(column: pd.Series) -> pd.Series:
 def as_level(value: Any) -> Any:
     """Text is trimmed, and whole floats are the integers that they were before a NaN joined."""
     if isinstance(value, str):
-        return value.strip() or None
+        return unicodedata.normalize("NFC", value.strip()) or None
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -144,17 +145,30 @@ def reject_disguised(
     share, total = sum(counts[value] for value in numbers), sum(counts.values())
     if 2 * len(numbers) <= len(counts) and 2 * share <= total:
         return
-    odd = [value for value, text in texts.items() if not _parses(text)]
-    found = f"first other value: {odd[0]!r}" if odd else f"such as {numbers[0]!r}"
-    if odd and odd[0] in numbers:
-        found = f"written like {odd[0]!r}"
-    if odd and column is not None and column.isin(odd[:1]).any():
-        found += f", row {column.index[column.isin(odd[:1]).to_numpy()].tolist()[0]!r}"
+    if column is not None and len(column):
+        # The value that made the column text may be in a row that is dropped.
+        counts = Factorized.of(column).counts()
     raise ValueError(
-        f"Column {name!r} is text, but {share:,} of its {total:,} values are numbers ({found}). "
+        f"Column {name!r} is text, but {_evidence(counts, column)}. "
         "Convert it with pd.to_numeric, or read the file with decimal=, thousands= or na_values="
         + (f"; write C({name}) if it is a category." if may_be_category else ".")
     )
+
+
+def _evidence(counts: Mapping[Any, int], column: pd.Series | None) -> str:
+    numeric = {value for value in counts if _LOOKS_NUMERIC.fullmatch(str(value))}
+    share, total = sum(counts[value] for value in numeric), sum(counts.values())
+    amount = f"{share:,} of its {total:,} values are numbers"
+    if (odd := next((value for value in counts if not _parses(str(value))), None)) is None:
+        return (
+            f"all its values are numbers in quotes or with padding, such as {next(iter(counts))!r}"
+        )
+    found = f"written like {odd!r}" if odd in numeric else f"first other value: {odd!r}"
+    if column is not None and (
+        rows := column.index[trimmed(column).isin([odd]).to_numpy()].tolist()
+    ):
+        found += f", row {rows[0]!r}"
+    return f"{amount} ({found})"
 
 
 def _parses(text: str) -> bool:

@@ -13,8 +13,8 @@ from tracereg.formula import Coding, Encoded, Term
 from tracereg.linalg.arrays import Array
 from tracereg.regression import permutation
 from tracereg.regression.covariance import basis_of
-from tracereg.regression.permutation import Hypothesis
-from tracereg.regression.rows import design_of, response_of
+from tracereg.regression.permutation import Hypothesis, PermutationTests
+from tracereg.regression.rows import CLUSTERS, design_of, response_of
 from tracereg.regression.spectrum import Spectrum
 
 STRATA = "strata"
@@ -37,23 +37,24 @@ def anova_table(
     tested = np.array([hypothesis.df > 0 for hypothesis in hypotheses], bool)
     table = np.tile([0.0, np.nan, np.nan], (len(names) + 1, 1))
     if tested.any():
-        strata = pd.factorize(rows[STRATA])[0] if STRATA in rows.parts else np.zeros(len(rows))
-        tests = permutation.permutation_tests(
-            *_weighted(spectrum, rows),
-            [hypothesis for hypothesis in hypotheses if hypothesis.df],
-            spectrum.df,
-            strata,
-            permutations,
-            np.random.default_rng(seed),
-            progress,
-        )
-        pvalues = np.maximum.accumulate(tests.pvalues) if by == "axis" else tests.pvalues
-        table[:-1][tested] = np.column_stack([tests.squares, tests.statistics, pvalues])
+        tests = PermutationTests(*_weighted(spectrum, rows), [x for x in hypotheses if x.df])
+        pvalues = tests.pvalues(_shuffle(rows, np.random.default_rng(seed)), permutations, progress)
+        pvalues = np.maximum.accumulate(pvalues) if by == "axis" else pvalues
+        statistics = tests.ratios * spectrum.df / [x.df for x in hypotheses if x.df]
+        table[:-1][tested] = np.column_stack([tests.squares, statistics, pvalues])
     table[-1, 0] = spectrum.rss[-1]
     table[:, 0] /= len(rows) - spectrum.projection.layout.intercept
     frame = pd.DataFrame(table, pd.Index([*names, "Residual"]), ["variance", "F", "pvalue"])
     frame.insert(0, "df", [*(hypothesis.df for hypothesis in hypotheses), spectrum.df])
     return frame
+
+
+def _shuffle(rows: Encoded, rng: np.random.Generator) -> permutation.Shuffle:
+    if STRATA in rows.parts:
+        return permutation.within_strata(pd.factorize(rows[STRATA])[0], rng)
+    if CLUSTERS in rows.parts:
+        return permutation.by_cluster_signs(pd.factorize(rows[CLUSTERS])[0], rng)
+    return permutation.within_strata(np.zeros(len(rows)), rng)
 
 
 def _weighted(spectrum: Spectrum, rows: Encoded) -> tuple[Array, Array]:

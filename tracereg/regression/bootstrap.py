@@ -19,6 +19,7 @@ from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import Columns
 from tracereg.progress import track
 from tracereg.regression.available import Available
+from tracereg.regression.clusters import with_clusters
 from tracereg.regression.estimator import Coefficients, solve
 from tracereg.regression.fit import Fit
 from tracereg.regression.projection import project
@@ -58,6 +59,8 @@ def _refit(sample: Training, fit: Fit) -> Coefficients:
     if fit.sizes.holes:
         return _available(sample.in_memory("bootstrap()"), fit).fit(fit.options)[0].coefficients
     projection = project(sample.factor(), fit.coefficients.layout)
+    if sample.has(CLUSTERS) and fit.options.rank == "auto":
+        projection = with_clusters(projection, sample)
     return solve(projection, fit.options, sample.split).coefficients
 
 
@@ -94,7 +97,10 @@ def _wild(training: Training, units: Array, fit: Fit) -> Draw:
 
     def draw(rng: np.random.Generator) -> Training:
         signs = rng.choice([-1.0, 1.0], units.max() + 1)[units, None]
-        return Training(_encoded(design, fitted + signs * noise, weights, groups), training.splits)
+        sample = Training(
+            _encoded(design, fitted + signs * noise, weights, groups), training.splits
+        )
+        return sample.with_groups(CLUSTERS, units) if training.has(CLUSTERS) else sample
 
     return draw
 

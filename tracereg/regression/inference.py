@@ -47,18 +47,24 @@ class InferredFit(LabelledFit, CoefficientInference):
         return self._fit.sizes.df
 
     @property
+    def _clusters(self) -> int:
+        return self._robust[1] if self._robust else 0
+
+    @property
     def _inference_df(self) -> int:
-        clusters = self._robust[1] if self._robust else 0
-        return clusters - 1 if clusters else self.df_resid
+        return self._clusters - 1 if self._clusters else self.df_resid
 
     @cached_property
+    def _variances(self) -> Array:
+        covariance = self._covariance("standard errors")
+        return (
+            self._robust[0] if self._robust else covariance.variances(covariance.basis.of_params())
+        )
+
+    @property
     def bse(self) -> pd.DataFrame:
         """Standard errors of `params`, given the rank; NaN for an aliased column."""
-        covariance = self._covariance("standard errors")
-        if self._robust:
-            errors = np.sqrt(self._robust[0])
-        else:
-            errors = np.sqrt(covariance.variances(covariance.basis.of_params()))
+        errors = np.sqrt(self._variances)
         errors[self._design.intercept + np.r_[self._fit.aliased, self._fit.constant]] = np.nan
         return pd.DataFrame(errors, self._terms, self._responses, copy=False)
 

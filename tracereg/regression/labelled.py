@@ -107,7 +107,7 @@ class LabelledFit(Results):
             names += self._design[role].names.tolist() if role in self._design else []
         return pd.Index(names, tupleize_cols=False)
 
-    @cached_property
+    @property
     def params(self) -> pd.DataFrame:
         """Terms by responses: the intercept, any conditioning terms, then the predictors."""
         params = self._fit.coefficients.params()
@@ -117,7 +117,7 @@ class LabelledFit(Results):
     def matrix(self) -> pd.DataFrame:
         """The low-rank coefficients, predictors by responses."""
         first = len(self._terms) - self._fit.coefficients.layout.predictors
-        return self.params.iloc[first:].copy()
+        return self.params.iloc[first:]
 
     @property
     def loadings(self) -> pd.DataFrame:
@@ -167,17 +167,17 @@ class LabelledFit(Results):
         shares = {"predictors": goodness.of_predictors, "responses": goodness.of_responses}
         return pd.DataFrame(shares, components(self.rank))
 
-    @cached_property
+    @property
     def fittedvalues(self) -> pd.DataFrame:
         """Rows by responses. Lazy for a Dask fit, as are `resid` and `scores`."""
         return self._on_training("fittedvalues", predicted_at, self._responses)
 
-    @cached_property
+    @property
     def resid(self) -> pd.DataFrame:
         """The responses less `fittedvalues`."""
         return self._on_training("resid", _residuals, self._responses)
 
-    @cached_property
+    @property
     def scores(self) -> pd.DataFrame:
         """Rows by components: the combinations of the predictors that carry the fit."""
         return self._on_training("scores", _scores, components(self.rank))
@@ -198,7 +198,7 @@ class LabelledFit(Results):
             One row for each row of ``new``, NaN where a predictor is missing. Lazy for Dask input.
         """
         if new is None:
-            return self.fittedvalues.copy()
+            return self.fittedvalues
         job = partial(_new_frame, predicted_at, self._fit.coefficients, self._responses)
         return self._new_rows(new, condition).map(job)
 

@@ -22,6 +22,7 @@ from tracereg.formula import (
 from tracereg.formula.partitions import Partitions, is_dask, partition_arrays, partition_formula
 from tracereg.linalg.arrays import Array
 from tracereg.regression.available import Available
+from tracereg.regression.clusters import with_clusters
 from tracereg.regression.fit import Fit, fit_regression
 from tracereg.regression.options import Options, seed_of
 from tracereg.regression.projection import Layout, Projection, project
@@ -186,12 +187,13 @@ class ReducedRankRegression:
             A number of folds, groups of rows that stay in one fold, a scikit-learn splitter, or a
             list of (training, held-out) row positions.
         groups : column name or array, optional
-            Groups for a number of folds or for a splitter.
+            Rows that belong together, for folds and for clustered errors.
         one_se : bool
             Take the lowest rank within one standard error of the best cross-validation error.
         cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster"}
+            With clusters, the default rank rule, the folds and the tests respect them too.
         cov_kwds : dict, optional
-            ``{"groups": column name or array}`` for clustered errors.
+            ``{"groups": column name or array}`` for clustered errors, as in statsmodels.
         random_state : int
             Seeds the folds.
         progress : bool
@@ -201,15 +203,19 @@ class ReducedRankRegression:
         -------
         RegressionResults
         """
-        training, folds = _with_folds(self._training, cv, groups)
-        training = _with_clusters(training, cov_type, dict(cov_kwds or {}))
+        clusters = _clusters(cov_type, dict(cov_kwds or {}), groups)
+        training, folds = _with_folds(self._training, cv, groups, clusters)
         seed = seed_of(random_state)
         options = Options(
             rank, threshold, sigma, scaling, ridge, folds, bool(one_se), seed, cov_type
         )
         options = options.checked(min(len(self._design[x].names) for x in (RESPONSE, PREDICTORS)))
         splitter = partial(training.split, progress=progress)
-        fit = fit_regression(self._data, options, splitter, training.rows.dropped, progress)
+        data = self._data
+        if clusters is not None:
+            training = training.unchanged().with_groups(CLUSTERS, clusters)
+            data = with_clusters(data, training) if isinstance(data, Projection) else data
+        fit = fit_regression(data, options, splitter, training.rows.dropped, progress)
         if one_se and not fit.folds:
             raise ValueError("one_se= has no effect without rank='cv' or ridge='auto'.")
         return RegressionResults(self._design, fit, _robust(fit, training), training)
@@ -242,7 +248,7 @@ def _roles(available: bool, formula: Formula) -> dict[str, Part]:
     return parts
 
 
-def _with_folds(training: Training, cv: Any, groups: Any) -> tuple[Training, Any]:
+def _with_folds(training: Training, cv: Any, groups: Any, clusters: Any) -> tuple[Training, Any]:
     """The rows with whatever ``cv`` needs, and the number of folds."""
     is_listed = isinstance(cv, list) and all(isinstance(pair, tuple) for pair in cv)
     is_splitter = is_listed or hasattr(cv, "get_n_splits")
@@ -250,15 +256,22 @@ def _with_folds(training: Training, cv: Any, groups: Any) -> tuple[Training, Any
         if groups is not None:
             raise ValueError("cv= already gives the groups, so leave out groups=.")
         cv, groups = 10, cv
+    if groups is None and not is_splitter:
+        groups = clusters
     if groups is not None:
         training = training.with_groups(FOLD_GROUPS, groups)
     return (training.with_splitter(cv), 10) if is_splitter else (training, cv)
 
 
-def _with_clusters(training: Training, cov_type: str, keywords: dict[str, Any]) -> Training:
-    if set(keywords) != ({"groups"} if cov_type == "cluster" else set()):
-        raise ValueError("cov_type='cluster' and cov_kwds={'groups': ...} go together, and alone.")
-    return training.with_groups(CLUSTERS, keywords["groups"]) if keywords else training
+def _clusters(cov_type: str, keywords: dict[str, Any], groups: Any) -> Any:
+    clusters = keywords.pop("groups", groups) if cov_type == "cluster" else None
+    if keywords:
+        raise ValueError(
+            f"cov_kwds takes only 'groups', for cov_type='cluster'; found {[*keywords]}."
+        )
+    if cov_type == "cluster" and clusters is None:
+        raise ValueError("cov_type='cluster' needs groups=, a column name or an array.")
+    return clusters
 
 
 def _robust(fit: Fit, training: Training) -> tuple[Array, int] | None:

@@ -22,6 +22,7 @@ from tracereg.regression.spectrum import Spectrum
 _TESTS = ((0.5, 0.03), (1.0, 0.005))
 # Above this many residual cells, eigenvalues are computed only for components in doubt.
 _CHEAP = 20_000
+_FLIPS = 299
 
 
 def level(spectrum: Spectrum, base: float = _TESTS[0][1]) -> float:
@@ -32,6 +33,29 @@ def level(spectrum: Spectrum, base: float = _TESTS[0][1]) -> float:
 
 def threshold(spectrum: Spectrum, kept: int) -> float:
     """The value that the next singular value must reach."""
+    cut = _for_independent_rows(spectrum, kept)
+    if spectrum.projection.by_cluster is None:
+        return cut
+    return max(cut, float(np.quantile(flipped(spectrum, kept, _FLIPS), 1 - _TESTS[0][1])))
+
+
+def flipped(spectrum: Spectrum, kept: int, count: int) -> Array:
+    """The next singular value under random signs for the clusters."""
+    assert spectrum.projection.by_cluster is not None
+    terms = spectrum.scaling.apply(spectrum.projection.by_cluster)
+    left, right = spectrum.left[:, :kept], spectrum.right(kept)
+    terms = terms - left @ (left.T @ terms)
+    terms -= terms @ right @ right.T
+    if terms.shape[1] > terms.shape[2]:
+        terms = terms.transpose(0, 2, 1)
+    signs, tops = np.random.default_rng(0).choice([-1.0, 1.0], (count, len(terms))), []
+    for batch in chunks(count, terms[0].size):
+        sums = np.tensordot(signs[batch], terms, 1)
+        tops.append(np.linalg.eigvalsh(sums @ sums.transpose(0, 2, 1))[:, -1])
+    return np.sqrt(np.maximum(np.concatenate(tops), 0))
+
+
+def _for_independent_rows(spectrum: Spectrum, kept: int) -> float:
     rows, columns, df = spectrum.k - kept, spectrum.q - kept, spectrum.df
     value, floor = spectrum.values[kept], spectrum.floor
     if value <= floor or spectrum.rss[-1] <= floor**2:

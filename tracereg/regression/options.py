@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracereg.arguments import check_choice, check_integer, check_nonnegative
+from tracereg.arguments import check_choice, check_integer, check_nonnegative, check_rank
 from tracereg.records import record
 from tracereg.regression.rules import RULES
 from tracereg.regression.scaling import SCALINGS
@@ -44,10 +44,7 @@ class Options:
         check_choice("scaling", self.scaling, SCALINGS)
         check_choice("cov_type", self.cov_type, COV_TYPES)
         changes: dict[str, Any] = {"folds": check_integer("cv", self.folds, 2)}
-        if isinstance(self.rank, str):
-            check_choice("rank, if not an integer,", self.rank, [*RULES, "cv"])
-        else:
-            changes["rank"] = check_integer("rank", self.rank, 0, most)
+        changes["rank"] = check_rank(self.rank, [*RULES, "cv"], most)
         if isinstance(self.ridge, str):
             check_choice("ridge, if not a number,", self.ridge, ["auto"])
         for name in ("threshold", "sigma", "ridge"):

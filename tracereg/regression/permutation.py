@@ -7,8 +7,9 @@ test. One matrix product for each permutation serves all hypotheses.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -80,71 +81,71 @@ def _whole(span: Array) -> Hypothesis:
     return Hypothesis(span, span.shape[1])
 
 
-def orders(strata: Array, count: int, width: int, rng: np.random.Generator) -> Iterator[Array]:
-    """Batches of random permutations that keep each row within its stratum."""
+# Gives this many rearranged copies of some rows, stacked.
+Shuffle: TypeAlias = Callable[[Array, int], Array]
+
+
+def within_strata(strata: Array, rng: np.random.Generator) -> Shuffle:
     home = np.argsort(strata, kind="stable")
-    for batch in chunks(count, len(strata) * width):
-        keys = strata[home] + rng.random((batch.stop - batch.start, len(strata)))
-        order = np.empty(keys.shape, np.intp)
-        order[:, home] = home[np.argsort(keys, axis=1)]
-        yield order
+
+    def shuffle(rows: Array, count: int) -> Array:
+        order = np.empty((count, len(rows)), np.intp)
+        order[:, home] = home[np.argsort(strata[home] + rng.random(order.shape), axis=1)]
+        return rows.take(order, axis=0)
+
+    return shuffle
 
 
-@dataclass(frozen=True)
-class Tests:
-    squares: Array
-    statistics: Array
-    pvalues: Array
+def by_cluster_signs(clusters: Array, rng: np.random.Generator) -> Shuffle:
+    """Rows of a cluster cannot be parted, but their residuals could have had the other sign."""
+    size = clusters.max() + 1
+    return lambda rows, count: rng.choice([-1.0, 1.0], (count, size))[:, clusters, None] * rows
 
 
-def permutation_tests(
-    basis: Array,
-    response: Array,
-    hypotheses: Sequence[Hypothesis],
-    df: int,
-    strata: Array,
-    count: int,
-    rng: np.random.Generator,
-    progress: bool,
-) -> Tests:
+class PermutationTests:
     """``basis`` is orthonormal, n x (intercept, Z, X); ``response`` is weighted, n x q."""
-    if response.shape[1] > len(response):
-        left, values = left_singular(response)
-        response = left * values
-    coordinates = basis.T @ response
-    residual = response - basis @ coordinates
-    first = basis.shape[1] - len(hypotheses[0].span)
-    effects = [hypothesis.span.T @ coordinates[first:] for hypothesis in hypotheses]
-    rss = np.sum(column_norms(residual) ** 2)
-    # Rounding error is all that is left of a perfect fit, and must not be tested against.
-    floor = 1e-24 * np.sum(coordinates[first:] ** 2)
-    squares = np.array([x.squares(effect) for x, effect in zip(hypotheses, effects, strict=True)])
-    ratios = _ratio(squares, rss, floor)
 
-    shared = len(hypotheses) * response.shape[1] > response.shape[1] + basis.shape[1] - first
-    if shared:
-        moved = np.hstack([residual, basis[:, first:]])
-    else:
-        pairs = zip(hypotheses, effects, strict=True)
-        moved = np.hstack([residual + basis[:, first:] @ (x.span @ effect) for x, effect in pairs])
-    exceeded, q = np.zeros(len(hypotheses)), response.shape[1]
-    batches = orders(strata, count, moved.shape[1], rng)
-    total = len(list(chunks(count, len(strata) * moved.shape[1])))
-    for order in track(batches, "Permuting", progress, total):
-        products = basis.T @ moved[order]
-        for number, (hypothesis, effect) in enumerate(zip(hypotheses, effects, strict=True)):
-            if shared:
-                permuted = products[..., :q] + products[..., q:] @ hypothesis.span @ effect
-            else:
-                permuted = products[..., number * q : (number + 1) * q]
-            rest = rss + np.sum(effect**2) - np.einsum("bij,bij->b", permuted, permuted)
-            found = hypothesis.squares(hypothesis.span.T @ permuted[:, first:])
-            exceeded[number] += np.sum(_ratio(found, rest, floor) >= ratios[number] * (1 - 1e-9))
-    statistics = ratios * df / np.array([hypothesis.df for hypothesis in hypotheses])
-    pvalues = (1 + exceeded) / (1 + count) if count else np.full(len(hypotheses), np.nan)
-    return Tests(squares, statistics, pvalues)
+    def __init__(self, basis: Array, response: Array, hypotheses: Sequence[Hypothesis]) -> None:
+        if response.shape[1] > len(response):
+            left, values = left_singular(response)
+            response = left * values
+        self._basis, self._hypotheses = basis, hypotheses
+        self._first = first = basis.shape[1] - len(hypotheses[0].span)
+        coordinates = basis.T @ response
+        residual = response - basis @ coordinates
+        self._effects = [hypothesis.span.T @ coordinates[first:] for hypothesis in hypotheses]
+        self._rss = np.sum(column_norms(residual) ** 2)
+        # Rounding error is all that is left of a perfect fit, and must not be tested against.
+        self._floor = 1e-24 * np.sum(coordinates[first:] ** 2)
+        pairs = list(zip(hypotheses, self._effects, strict=True))
+        self.squares = np.array([hypothesis.squares(effect) for hypothesis, effect in pairs])
+        self.ratios = self._ratio(self.squares, self._rss)
+        # Either each hypothesis has its own residuals, or all are put together from shared parts.
+        self._shared = (len(pairs) - 1) * response.shape[1] > basis.shape[1] - first
+        own = (residual + basis[:, first:] @ (x.span @ effect) for x, effect in pairs)
+        self._moved = np.hstack([residual, basis[:, first:]] if self._shared else list(own))
 
+    def pvalues(self, shuffle: Shuffle, count: int, progress: bool) -> Array:
+        reached = np.zeros(len(self._hypotheses))
+        for batch in track(list(chunks(count, self._moved.size)), "Permuting", progress):
+            products = self._basis.T @ shuffle(self._moved, batch.stop - batch.start)
+            for number, observed in enumerate(self.ratios):
+                reached[number] += np.sum(self._permuted(products, number) >= observed * (1 - 1e-9))
+        return (1 + reached) / (1 + count) if count else np.full(len(reached), np.nan)
 
-def _ratio(squares: Array, rss: Array, floor: float) -> Array:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(squares > floor, squares / np.where(rss > floor, rss, 0.0), 0.0)
+    def _permuted(self, products: Array, number: int) -> Array:
+        hypothesis, effect = self._hypotheses[number], self._effects[number]
+        q = effect.shape[1]
+        if self._shared:
+            coordinates = products[..., :q] + products[..., q:] @ hypothesis.span @ effect
+        else:
+            coordinates = products[..., number * q : (number + 1) * q]
+        rss = self._rss + np.sum(effect**2) - np.einsum("bij,bij->b", coordinates, coordinates)
+        return self._ratio(
+            hypothesis.squares(hypothesis.span.T @ coordinates[:, self._first :]), rss
+        )
+
+    def _ratio(self, squares: Array, rss: Array) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = squares / np.where(rss > self._floor, rss, 0.0)
+        return np.where(squares > self._floor, ratios, 0.0)

@@ -22,6 +22,13 @@ from tracereg.report.plots import canvas, matrices, ordination, regression
 class Plots(LabelledFit):
     """Each method draws on ``ax``, or on a new figure, and returns the axes."""
 
+    def plot_spectrum(self, ax: Any = None) -> Any:
+        """Plot the singular values, each with the threshold that it faced, and the noise level."""
+        steps = self._fit.choice.evidence.get("threshold", np.r_[0, self.threshold])[1:]
+        steps = steps[np.isfinite(steps)]
+        cut = steps if len(set(steps)) > 1 else self.threshold
+        return matrices.spectrum(self.singular_values, self.rank, cut, self.noise_level, ax)
+
     def plot_cv(self, ax: Any = None) -> Any:
         """Plot the cross-validation error of each rank, with one standard error."""
         if not self._fit.folds:
@@ -51,9 +58,7 @@ class Plots(LabelledFit):
         rows = self._require_training("plot_residuals()").in_memory("plot_residuals()")
         if kind == "leverage":
             return regression.leverage(self.get_influence(), ax)
-        resid = (
-            self.resid if rows.weights is None else self.resid.mul(np.sqrt(rows.weights), axis=0)
-        )
+        resid = self.resid.mul(1 if rows.weights is None else np.sqrt(rows.weights), axis=0)
         resid = resid / np.sqrt((resid**2).mean()).replace(0, np.nan)
         if kind == "qq":
             return regression.normal_quantiles(resid.to_numpy(), ax)

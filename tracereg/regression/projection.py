@@ -33,7 +33,7 @@ class Projection:
 
     ``design`` and ``response`` hold the coordinates in the first two parts. ``kept`` are the
     columns of ``[Z X]`` that are not aliased; ``design[:, kept]`` is triangular. ``norms`` are
-    those of all the centred columns, and zero for constants.
+    those of all the centred columns, and zero for constants. ``by_cluster`` sums to `projected`.
     """
 
     layout: Layout
@@ -46,6 +46,7 @@ class Projection:
     design: Array
     response: Array
     residual: Array
+    by_cluster: Array | None = None
 
     @cached_property
     def condition_rank(self) -> int:

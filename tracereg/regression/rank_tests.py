@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tracereg.linalg.arrays import EPS, Array
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.edges import largest_root_tail, white_edge
 from tracereg.linalg.lowrank import left_singular
-from tracereg.regression.noise import variance_along
+from tracereg.regression.noise import flipped, variance_along
 from tracereg.regression.projection import Projection
 from tracereg.regression.spectrum import Spectrum, decompose
 
-_ROTATIONS = 999
+_DRAWS = 999
 # Below this bound a p-value needs no simulation; above the next, testing further is pointless.
 _CLEAR, _HOPELESS = 1e-3, 0.2
 
@@ -22,16 +24,20 @@ def rank_tests(projection: Projection, scaling: str | None) -> dict[str, Array]:
 
     With enough residuals this is Roy's largest root, whose null law does not depend on the noise
     covariance. Otherwise it is a rotation test, exact for any covariance of normal noise.
+    With clusters it is a test that flips their signs.
     """
     if not projection.df:
         raise ValueError(
             "rank_test() needs residual degrees of freedom, and there are none. "
             "Use bootstrap(), or read the cross-validation errors in .selection."
         )
-    if projection.df >= np.count_nonzero(projection.response_norms) + 5:
+    scaling = scaling and "standardize"
+    if projection.by_cluster is not None:
+        table = _in_turn(decompose(projection, scaling), _by_flipping)
+    elif projection.df >= np.count_nonzero(projection.response_norms) + 5:
         table = _largest_roots(projection)
     else:
-        table = _rotation_tests(projection, None if scaling == "whiten" else scaling)
+        table = _in_turn(decompose(projection, scaling), _by_rotation)
     # A rank can be rejected only once all lower ones are.
     table["pvalue"] = np.maximum.accumulate(table["pvalue"])
     return table
@@ -47,18 +53,25 @@ def _largest_roots(projection: Projection) -> dict[str, Array]:
     return {"canonical_correlation": np.sqrt(ratios / (1 + ratios)), "pvalue": np.array(pvalues)}
 
 
-def _rotation_tests(projection: Projection, scaling: str | None) -> dict[str, Array]:
+def _in_turn(spectrum: Spectrum, test: Callable[[Spectrum, int], float]) -> dict[str, Array]:
+    pvalues: list[float] = []
+    while len(pvalues) < spectrum.usable and max(pvalues, default=0) <= _HOPELESS:
+        pvalues.append(test(spectrum, len(pvalues)))
+    return {"singular_value": spectrum.values[: len(pvalues)], "pvalue": np.array(pvalues)}
+
+
+def _by_flipping(spectrum: Spectrum, rank: int) -> float:
+    reached = flipped(spectrum, rank, _DRAWS) >= spectrum.values[rank] * (1 - 1e-9)
+    return (1 + int(reached.sum())) / (1 + _DRAWS)
+
+
+def _by_rotation(spectrum: Spectrum, rank: int) -> float:
     """The statistic is a squared singular value over the residual variance along its component."""
-    spectrum, rows = decompose(projection, scaling), []
-    for rank, value in enumerate(spectrum.values[: spectrum.usable]):
-        ratio = value**2 / variance_along(spectrum, rank)
-        pvalue = white_edge(spectrum.k - rank, spectrum.q - rank).tail(ratio, spectrum.df)
-        if pvalue > _CLEAR:
-            pvalue = (1 + np.sum(_rotated_ratios(spectrum, rank) >= ratio)) / (1 + _ROTATIONS)
-        rows.append((value, pvalue))
-        if pvalue > _HOPELESS:
-            break
-    return dict(zip(("singular_value", "pvalue"), np.reshape(rows, (-1, 2)).T, strict=True))
+    ratio = spectrum.values[rank] ** 2 / variance_along(spectrum, rank)
+    bound = white_edge(spectrum.k - rank, spectrum.q - rank).tail(ratio, spectrum.df)
+    if bound <= _CLEAR:
+        return bound
+    return (1 + int(np.sum(_rotated_ratios(spectrum, rank) >= ratio))) / (1 + _DRAWS)
 
 
 def _rotated_ratios(spectrum: Spectrum, rank: int) -> Array:
@@ -68,7 +81,7 @@ def _rotated_ratios(spectrum: Spectrum, rank: int) -> Array:
     found = left_singular(noise - noise @ right @ right.T)[1][: rows + spectrum.df]
     squares = np.pad(found**2, (0, rows + spectrum.df - len(found)))
     rng, ratios = np.random.default_rng(0), []
-    for batch in chunks(_ROTATIONS, len(squares) * rows):
+    for batch in chunks(_DRAWS, len(squares) * rows):
         draws = rng.standard_normal((batch.stop - batch.start, len(squares), rows))
         projected = np.sqrt(squares)[:, None] * np.linalg.qr(draws)[0]
         values, vectors = np.linalg.eigh(projected.transpose(0, 2, 1) @ projected)

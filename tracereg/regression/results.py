@@ -15,6 +15,7 @@ from tracereg.linalg.arrays import Array
 from tracereg.records import record
 from tracereg.regression import bootstrap
 from tracereg.regression.anova import STRATA, anova_table
+from tracereg.regression.clusters import FEWEST_CLUSTERS
 from tracereg.regression.crossval import tune
 from tracereg.regression.fit import Fit
 from tracereg.regression.inference import InferredFit
@@ -69,6 +70,8 @@ class RegressionResults(InferredFit, Plots):
             Indexed by the rank under the null hypothesis, with the statistic and its ``pvalue``.
             The first rank that is not rejected is the test's estimate.
         """
+        if 0 < self._clusters < FEWEST_CLUSTERS:
+            raise ValueError(f"rank_test() needs at least {FEWEST_CLUSTERS} clusters.")
         table = pd.DataFrame(rank_tests(self._projection("rank_test()"), self._fit.options.scaling))
         return table.rename_axis("rank")
 
@@ -89,7 +92,8 @@ class RegressionResults(InferredFit, Plots):
             each component.
         permutations : int
         strata : column name or array, optional
-            Rows are permuted only within these groups.
+            Rows are permuted only within these groups. Without them, a fit with clustered errors
+            flips the signs of whole clusters instead of permuting.
         random_state : int
         progress : bool
             Show a progress bar in a long run.
@@ -167,9 +171,11 @@ class RegressionResults(InferredFit, Plots):
         return Bootstrap(self.params, draws, ranks)
 
     def _without_data(self) -> Self:
-        """With no more rows than columns, the compressed data are just the rows, rotated."""
+        """With no more rows than columns, the compressed data are just the rows, rotated; and
+        the total of a small cluster is close to its rows."""
         projection = self._fit.projection
         is_compressed = projection is not None and projection.count > len(projection.mean)
+        is_compressed = is_compressed and self.cov_type != "cluster"
         fit = self._fit if is_compressed else replace(self._fit, projection=None)
         return self._replaced(_training=None, _fit=fit)
 

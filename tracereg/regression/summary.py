@@ -9,6 +9,7 @@ import numpy as np
 
 from tracereg.arguments import listing
 from tracereg.formula import Design
+from tracereg.regression.clusters import FEWEST_CLUSTERS
 from tracereg.regression.fit import Fit
 from tracereg.regression.rows import CONDITION, PREDICTORS, RESPONSE
 from tracereg.regression.rules import RULES
@@ -36,7 +37,7 @@ def describe(results: Any, design: Design, fit: Fit) -> Report:
     return Report(
         "Reduced-Rank Regression",
         design.formula,
-        list(_data_facts(design, fit)),
+        list(_data_facts(design, fit, results._clusters)),
         list(_fit_facts(results, fit)),
         [
             *([spectrum] if len(fit.values) else []),
@@ -51,7 +52,7 @@ def describe(results: Any, design: Design, fit: Fit) -> Report:
     )
 
 
-def _data_facts(design: Design, fit: Fit) -> Iterator[tuple[str, str]]:
+def _data_facts(design: Design, fit: Fit, clusters: int) -> Iterator[tuple[str, str]]:
     sizes, layout = fit.sizes, fit.coefficients.layout
     weighted = ", weighted" if "weights" in design else ""
     yield "Observations", f"{sizes.rows:,} ({sizes.dropped:,} dropped{weighted})"
@@ -61,6 +62,8 @@ def _data_facts(design: Design, fit: Fit) -> Iterator[tuple[str, str]]:
     yield "Predictors", f"{layout.predictors:,}{spanned}"
     if CONDITION in design:
         yield "Conditions", f"{layout.conditions:,} (R2 {fit.goodness.conditioned:.3f})"
+    if clusters:
+        yield "Clusters", f"{clusters:,}"
     if fit.options.scaling:
         yield "Scaling", fit.options.scaling
     if fit.ridge:
@@ -105,10 +108,10 @@ def _by_response(design: Design, fit: Fit) -> Iterator[tuple[str, str]]:
     if not fit.choice.rank or len(shares) < 2:
         return
     low, high = (
-        f"{shares[x]:.2f} ({shorten(str(names[x]), 13)})"
+        f"{shares[x]:.2f} ({shorten(str(names[x]), 12)})"
         for x in (np.nanargmin(shares), np.nanargmax(shares))
     )
-    yield "R2 by response", f"min {low}  median {np.nanmedian(shares):.2f}  max {high}"
+    yield "R2 by response", f"min {low}, median {np.nanmedian(shares):.2f}, max {high}"
 
 
 def _is_small(results: Any, design: Design) -> bool:
@@ -130,6 +133,8 @@ def _rank_notes(results: Any, fit: Fit, shows_errors: bool) -> Iterator[str]:
     if shows_errors:
         kind = "" if options.cov_type == "nonrobust" else f" ({options.cov_type})"
         yield f"Standard errors{kind} are conditional on the rank; see .bootstrap()."
+    if 0 < results._clusters < FEWEST_CLUSTERS:
+        yield "With so few clusters, errors are rough and the rank rule ignores the clusters."
     if options.needs_evidence:
         chosen = "the rank and a ridge penalty" if options.ridge == "auto" else "the rank"
         yield f"No residual degrees of freedom: cross-validation chose {chosen}. R2 flatters."

@@ -72,6 +72,7 @@ def spectrum_section(
         alone = stop == start + 1
         row = [str(stop) if alone else f"{start + 1}-{stop}"]
         row += [number(column[start]) if alone else "" for column in (values, *extra.values())]
+        row[1] = row[1] or f"<= {number(values[start:stop].max())}"
         if shares is not None:
             row += [f"{np.sum(np.asarray(shares)[first:stop]):.3f}" for first in (start, 0)]
         rows.append(row)

@@ -10,7 +10,7 @@ from html import escape
 from itertools import groupby, zip_longest
 
 from tracereg.report.content import Report, Section
-from tracereg.report.text import printable, shorten
+from tracereg.report.text import brief_formula, printable
 
 _LATEX = str.maketrans(
     {
@@ -41,7 +41,7 @@ def sections(report: Report) -> list[Section]:
 
 
 def _formula(report: Report) -> str:
-    return shorten(" ".join((report.formula or "").split()), 400)
+    return brief_formula(report.formula or "", 400)
 
 
 def as_html(report: Report) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from itertools import zip_longest
 
@@ -15,8 +16,7 @@ _GAP = 3
 def as_text(report: Report) -> str:
     lines = [report.title.center(WIDTH), "=" * WIDTH]
     if report.formula is not None:
-        formula = printable(" ".join(report.formula.split()))
-        lines += _hanging("Formula:  ", shorten(formula, 2 * (WIDTH - 16)))
+        lines += _hanging("Formula:  ", brief_formula(report.formula, 2 * (WIDTH - 20)))
     lines += _facts(report)
     previous: object = None
     for part in report.parts:
@@ -43,6 +43,24 @@ def shorten(text: str, width: int) -> str:
         return text
     tail = (width - 3) // 2
     return f"{text[: width - 3 - tail]}...{text[len(text) - tail :]}"
+
+
+def brief_formula(formula: str, width: int) -> str:
+    """On one line if it is short. If not, with room to break, and without its middle terms."""
+    formula = printable(" ".join(formula.split()))
+    if len(formula) <= width / 2:
+        return formula
+    left, tilde, right = re.sub(r" ?([+~]) ?", r" \1 ", formula).partition(" ~ ")
+    left = _brief_sum(left, max(width // 2, width - len(right)))
+    return left + tilde + _brief_sum(right, width - len(left))
+
+
+def _brief_sum(text: str, width: int) -> str:
+    terms = text.split(" + ")
+    if len(text) <= width or len(terms) < 3:
+        return shorten(text, width)
+    head = " + ".join(terms[:-1])[: max(width - len(terms[-1]) - 6, len(terms[0]) + 3)]
+    return shorten(f"{head.rpartition(' + ')[0]} + ... + {terms[-1]}", width)
 
 
 def _hanging(label: str, text: str) -> list[str]:

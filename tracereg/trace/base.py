@@ -87,8 +87,9 @@ class TermResults(CoefficientInference, Results):
 
     @property
     def bse(self) -> pd.Series:
-        """The standard errors of `params`."""
-        return pd.Series(np.sqrt(self._outcome.ordinary.cov.diagonal()), self._outcome.names)
+        """The standard errors of `params`; NaN for one that is aliased."""
+        errors = pd.Series(np.sqrt(self._outcome.ordinary.cov.diagonal()), self._outcome.names)
+        return errors.mask(errors.index.isin(self._outcome.aliased) & (errors == 0))
 
     @property
     def df_resid(self) -> float:

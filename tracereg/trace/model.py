@@ -202,6 +202,10 @@ class TraceRegression:
         results = DiagonalResults if self.structure else TraceResults
         return results(design, training, summed, fit.coefficients, self._labels)
 
+    def __repr__(self) -> str:
+        shape = " x ".join(f"{len(axis):,}" for axis in self._labels)
+        return f"<TraceRegression: {len(self._rows):,} rows of {shape} predictors; call fit()>"
+
     def _fit_matrices(
         self, y: Array, covariates: Covariates, options: Options, mu: float, covs: tuple
     ) -> TraceFit:

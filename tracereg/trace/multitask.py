@@ -167,6 +167,10 @@ class MultiTaskRegression:
             return self._results(options, fit, groups, pooled=False)
         return self._results(options, fit_tasks(groups.moments, request), groups, request.shrinks)
 
+    def __repr__(self) -> str:
+        sizes = f"{len(self._rows):,} rows, {len(self._tasks):,} tasks"
+        return f"<MultiTaskRegression: {sizes}; call fit()>"
+
     def _results(
         self, options: Options, fit: MaskFit, groups: Groups, pooled: bool
     ) -> MultiTaskResults:

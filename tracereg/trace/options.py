@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tracereg.arguments import check_choice, check_integer, check_nonnegative
+from tracereg.arguments import check_choice, check_integer, check_nonnegative, check_rank
 from tracereg.bilinear.ranks import Request
 from tracereg.formula import Formula, Part
 from tracereg.formula.containers import numeric_array
@@ -27,10 +27,7 @@ class Options:
 
     def check(self, most: int, **closed_form_only: Any) -> None:
         check_choice("method", self.method, ("refined", "spectral"))
-        if isinstance(self.rank, str):
-            check_choice("rank", self.rank, ("auto", "klopp"))
-        else:
-            check_integer("rank", self.rank, 0, most)
+        check_rank(self.rank, ("auto", "klopp"), most)
         check_integer("maxiter", self.maxiter, 1)
         if self.threshold is not None:
             check_nonnegative("threshold", self.threshold)

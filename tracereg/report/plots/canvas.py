@@ -28,7 +28,7 @@ def name_ticks(axis: Any, names: Sequence[Any], most: int = MAX_TICKS) -> None:
     """Label positions 0, 1, ... with names, or with evenly spaced ones if they are many."""
     positions = range(0, len(names), max(1, -(-len(names) // most)))
     labels = [literal(names[position]) for position in positions]
-    upright = axis.axis_name == "x" and sum(len(label) + 2 for label in labels) > 60
+    upright = axis.axis_name == "x" and len(labels) * max(map(len, labels), default=0) > 45
     axis.set_ticks(positions, labels, rotation=90 * upright, fontsize="small")
 
 

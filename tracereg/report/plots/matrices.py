@@ -20,7 +20,8 @@ from tracereg.report.plots.canvas import (
 _PAST_THE_CUT = 25
 
 
-def spectrum(values: Any, rank: int, threshold: float, noise_level: float, ax: Any = None) -> Any:
+def spectrum(values: Any, rank: int, threshold: Any, noise_level: float, ax: Any = None) -> Any:
+    """``threshold`` is one number, or one for each of the first components."""
     ax = axes(ax)
     shown = np.asarray(values)[: rank + _PAST_THE_CUT]
     numbers = np.arange(1, len(shown) + 1)
@@ -29,8 +30,12 @@ def spectrum(values: Any, rank: int, threshold: float, noise_level: float, ax: A
         ax.plot(numbers[:rank], shown[:rank], "o", color=KEPT, label=f"kept ({rank})")
     if rank < len(shown):
         ax.plot(numbers[rank:], shown[rank:], "o", color=DROPPED, mfc="white", label="dropped")
-    if np.isfinite(threshold):
-        ax.axhline(threshold, color=ACCENT, linestyle="--", label="threshold")
+    style = {"color": ACCENT, "linestyle": "--", "label": "threshold"}
+    if np.ndim(threshold):
+        ax.stairs(threshold, np.arange(len(threshold) + 1) + 0.5, baseline=None, **style)
+        threshold = threshold.min()
+    elif np.isfinite(threshold):
+        ax.axhline(threshold, **style)
     if np.isfinite(noise_level):
         ax.axhline(noise_level, color="black", linestyle=":", linewidth=1, label="noise level")
     # On a linear axis one dominant component would flatten the part where the cut is made.
