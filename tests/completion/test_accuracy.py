@@ -28,6 +28,11 @@ def test_a_table_without_noise_is_recovered(effects, shape, rank, seen):
     assert rms(results.complete() - case.truth) < 1e-6 * rms(case.truth)
 
 
+def test_no_component_is_kept_for_the_early_error_of_one_row():
+    tables = (simulate(seed, (25, 300), 3, 0.6, 0, effects=False).table for seed in range(40))
+    assert {tr.MatrixCompletion(table, "none").fit().rank for table in tables} == {3}
+
+
 def test_weak_components_under_strong_ones_are_found():
     rng = np.random.default_rng(0)
     truth = (rng.standard_normal((80, 3)) * [1, 1e-2, 1e-4]) @ rng.standard_normal((3, 50))

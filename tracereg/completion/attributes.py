@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 import pandas as pd
 
@@ -28,7 +26,7 @@ class Attributes(CoefficientInference):
     def rank(self) -> int:
         return self._fit.estimate.rank
 
-    @cached_property
+    @property
     def matrix(self) -> pd.DataFrame:
         """The low-rank part, without effects or covariates, (rows, columns)."""
         check_size(*self._labels.shape, "The matrix", "Use row_factors and column_factors.")

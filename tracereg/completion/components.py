@@ -19,7 +19,11 @@ _SPARE_DIRECTIONS = 4
 _CANDIDATE_MARGIN = 0.95
 # A component is let go at this fraction of the least share of signal that can sustain it.
 _FADED = 0.25
+# The ratio of variances that counts as a gap in the spectrum.
 _GAP = 8.0
+# Without noise, a component this slight in a single row or column has caught an error of the
+# earlier sweeps, and would preserve it.
+_SLIGHT = 1e-6
 
 
 @dataclass(frozen=True)
@@ -104,11 +108,16 @@ def sustained(table: Table, state: State, axes: Rotation) -> Array:
     sqrt(m1 m2) / (sqrt(m1) + sqrt(m2))^2 of its second moment in its means.
     """
     grid = table.cells.grid
-    left = grid.row_counts @ (_row_factors(state) @ axes.left) ** 2
-    right = grid.column_counts @ (_column_factors(state) @ axes.right) ** 2
+    left, right = (_row_factors(state) @ axes.left) ** 2, (_column_factors(state) @ axes.right) ** 2
     least = np.sqrt(grid.shape[0] * grid.shape[1]) / np.sqrt(grid.shape).sum() ** 2
-    signal = left * right / len(grid.row) ** 2
-    return (signal > _FADED * least * axes.variances) & (axes.variances > NOISE_FLOOR)
+    signal = (grid.row_counts @ left) * (grid.column_counts @ right) / len(grid.row) ** 2
+    floor = np.where(_in_one_line(left) | _in_one_line(right), _SLIGHT, NOISE_FLOOR)
+    return (signal > _FADED * least * axes.variances) & (axes.variances > floor)
+
+
+def _in_one_line(squares: Array) -> Array:
+    """Whether one line holds most of a component, which among few lines may be chance."""
+    return squares.max(axis=0) > max(0.5, 10 / len(squares)) * squares.sum(axis=0)
 
 
 def log_evidence(state: State, axes: Rotation) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -56,12 +55,12 @@ class MatrixCompletionResults(Attributes, Results):
     _fit: Fit
     _goodness: Goodness
 
-    @cached_property
+    @property
     def fittedvalues(self) -> pd.Series:
         observations = self._require_training("fittedvalues")
         return observations.labelled(self._predict(observations.query), "fitted")
 
-    @cached_property
+    @property
     def resid(self) -> pd.Series:
         observations = self._require_training("resid")
         resid = observations.response - self._predict(observations.query)
@@ -83,7 +82,7 @@ class MatrixCompletionResults(Attributes, Results):
             One value for each cell, in order; NaN where a label or covariate is missing.
         """
         if new is None:
-            return self.fittedvalues.copy()
+            return self.fittedvalues
         request = self._request(new)
         return request.labelled(self._predict(request.query), "predicted")
 
