@@ -162,6 +162,8 @@ def test_tiny_tables_are_completed(table):
         (FRAME * np.nan, "no observed cell"),
         (FRAME[:0], "no observed cell"),
         (FRAME.stack(), "unstack"),
+        (pd.concat([FRAME, FRAME.sum().to_frame("Total").T]), "Total"),
+        (pd.DataFrame({"a;b": ["x;2", "y;4"]}), "sep="),
         (np.ones((2, 2, 2)), "dimensions"),
         (scipy.sparse.coo_array([[1, np.inf]]), "infinite in row 0, column 1"),
         (scipy.sparse.coo_array(([1.0], ([0], [0])), (10**9, 5)), "long data"),
@@ -233,6 +235,17 @@ def test_labels_of_another_type_are_an_error():
         with pytest.raises(TypeError, match="row label"):
             results.predict({"row": [row], "column": [1]})
     assert numbers.predict([(1.0, 2.0)])[0] == numbers.predict([(1, 2)])[0]
+
+
+def test_a_label_in_another_case_is_an_error():
+    with pytest.raises(ValueError, match="Did you mean 'v1'"):
+        fit(FRAME).predict([(0, " V1")])
+
+
+def test_new_rows_given_to_predict_point_to_transform():
+    for rows in FRAME, CASE.table:
+        with pytest.raises(ValueError, match="transform"):
+            fit(FRAME).predict(rows)
 
 
 def test_a_negative_position_is_not_taken_for_a_new_row():

@@ -36,7 +36,7 @@ def test_the_parts_add_up_to_the_predictions(method, effects):
     assert_allclose(results.fittedvalues + results.resid, CASE.full[CASE.mask])
     assert results.rank == np.linalg.matrix_rank(results.matrix)
     assert results.rank == np.sum(results.singular_values >= results.threshold)
-    assert results.rank == results.selection.kept.sum()
+    assert results.rank == results.selection.chosen.idxmax()
 
 
 def test_cells_can_be_named_in_any_form(results):

@@ -100,10 +100,11 @@ class Attributes(CoefficientInference):
 
     @property
     def selection(self) -> pd.DataFrame:
-        """Each leading component, the log Bayes factor in its favour, and whether it was kept."""
-        table = self.singular_values.to_frame().assign(threshold=self.threshold)
+        """Each rank with the singular value that it adds and the log Bayes factor for adding it."""
+        table = self.singular_values.to_frame()
         table["log_evidence"] = pd.Series(self._fit.log_evidence, components(self.rank))
-        return table.assign(kept=table.index <= self.rank)
+        table = table.reindex(pd.RangeIndex(len(table) + 1, name="rank"))
+        return table.assign(threshold=self.threshold, chosen=table.index == self.rank)
 
     @property
     def nobs(self) -> int:

@@ -21,8 +21,8 @@ _CANDIDATE_MARGIN = 0.95
 _FADED = 0.25
 # The ratio of variances that counts as a gap in the spectrum.
 _GAP = 8.0
-# Without noise, a component this slight in a single row or column has caught an error of the
-# earlier sweeps, and would preserve it.
+# Without noise, a component this slight in a single row has caught an error of the earlier
+# sweeps, and would preserve it.
 _SLIGHT = 1e-6
 
 
@@ -111,13 +111,10 @@ def sustained(table: Table, state: State, axes: Rotation) -> Array:
     left, right = (_row_factors(state) @ axes.left) ** 2, (_column_factors(state) @ axes.right) ** 2
     least = np.sqrt(grid.shape[0] * grid.shape[1]) / np.sqrt(grid.shape).sum() ** 2
     signal = (grid.row_counts @ left) * (grid.column_counts @ right) / len(grid.row) ** 2
-    floor = np.where(_in_one_line(left) | _in_one_line(right), _SLIGHT, NOISE_FLOOR)
+    # Among few rows, one may hold most of a real component by chance.
+    in_one_row = left.max(axis=0) > max(0.5, 10 / len(left)) * left.sum(axis=0)
+    floor = np.where(in_one_row, _SLIGHT, NOISE_FLOOR)
     return (signal > _FADED * least * axes.variances) & (axes.variances > floor)
-
-
-def _in_one_line(squares: Array) -> Array:
-    """Whether one line holds most of a component, which among few lines may be chance."""
-    return squares.max(axis=0) > max(0.5, 10 / len(squares)) * squares.sum(axis=0)
 
 
 def log_evidence(state: State, axes: Rotation) -> Array:

@@ -153,6 +153,7 @@ def read_wide(table: Any, weights: Any = None, exog: Any = None) -> Observations
     else:
         wrapped = _wrapped(table, "table")
         _reject_identifiers(wrapped)
+        wrapped.reject_totals(wrapped.keys if wrapped.labelled else [])
         labels, dense = Labels(*_axes(wrapped), terms), _numbers(wrapped)
         row, column = np.nonzero(np.ones(dense.shape, bool) if covariates else ~np.isnan(dense))
         values = dense[row, column]
@@ -219,7 +220,12 @@ def _axes(table: Table) -> tuple[pd.Index, pd.Index]:
 
 
 def _numbers(table: Table) -> Array:
-    numbers = table.numbers(table.keys)
+    if not table.keys:
+        raise ValueError(f"The table has no columns.{table.misread}")
+    try:
+        numbers = table.numbers(table.keys)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{error}{table.misread}") from None
     table.missing(table.keys)  # Refuses infinite values, naming the cell.
     return numbers.dense()
 

@@ -76,6 +76,7 @@ def locate(known: pd.Index, wanted: pd.Series, name: Any) -> Array:
         positions = _among_repeats(known, distinct, name)
     if len(unseen := distinct[positions < 0].dropna()):
         _reject_other_type(known, unseen, name)
+        _reject_other_spelling(known, unseen, name)
         if isinstance(known, pd.RangeIndex) and known.start == 0 and unseen.min() < 0:
             raise ValueError(f"The {name} {unseen.min()} is negative; positions count from 0.")
     return positions[codes]
@@ -104,6 +105,15 @@ def _reject_other_type(known: pd.Index, unseen: pd.Index, name: Any) -> None:
             f"The {name} label {unseen[:1].tolist()[0]!r} is not of the same type as the model's, "
             f"such as {known[:1].tolist()[0]!r}. Convert the labels to that type."
         )
+
+
+def _reject_other_spelling(known: pd.Index, unseen: pd.Index, name: Any) -> None:
+    if kind_of(unseen.to_series()) != "text":
+        return
+    spellings = {str(label).strip().casefold(): label for label in known}
+    for label in unseen:
+        if (meant := spellings.get(str(label).strip().casefold())) is not None:
+            raise ValueError(f"The table has no {name} {label!r}. Did you mean {meant!r}?")
 
 
 def _kind(labels: pd.Index) -> str:

@@ -162,7 +162,8 @@ def _checked_rank(rank: Any, threshold: Any, method: str, grid: Grid) -> int | s
     if threshold is not None and rank != "auto":
         raise ValueError("Give either rank or threshold, not both.")
     if isinstance(rank, str):
-        check_choice("rank", rank, ("auto", "klopp"))
+        if rank not in ("auto", "klopp"):
+            raise ValueError(f"rank must be an integer, 'auto' or 'klopp', not {rank!r}.")
         return rank
     shape, lines = grid.shape, (grid.row_counts, grid.column_counts)
     rank = check_integer("rank", rank, 0, min(int(np.count_nonzero(x)) for x in lines))

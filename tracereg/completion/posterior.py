@@ -113,8 +113,7 @@ def initial_state(table: Table, response: Response) -> State:
 
 def sweep(table: Table, response: Response, state: State) -> State:
     """Update the rows given the columns, the columns given the rows, the noise and the priors."""
-    prior = state.priors.row_mean, state.priors.row_cov
-    rows = row_posteriors(table.weights, response.weighted, state.columns, state.noise, *prior)
+    rows = row_update(table, response, state)
     gram, shift = table.weights.T @ rows.moments, response.weighted.T @ rows.mean
     columns = _column_posteriors(table, gram, shift, state)
     resid = response.values - table.cells.grid.products(rows.mean, columns.mean)
@@ -125,6 +124,11 @@ def sweep(table: Table, response: Response, state: State) -> State:
     )
     noise = _noise(table, resid, expected_squares, state.noise)
     return State(rows, columns, _priors(table, rows, columns), noise, resid)
+
+
+def row_update(table: Table, response: Response, state: State) -> PackedGaussians:
+    prior = state.priors.row_mean, state.priors.row_cov
+    return row_posteriors(table.weights, response.weighted, state.columns, state.noise, *prior)
 
 
 def row_posteriors(

@@ -36,6 +36,8 @@ def read_request(cells: Any, labels: Labels, design: Design | None) -> Request:
     table, names = as_table(data), [key_of(name) for name in labels.names]
     if names[0] not in table and "row" in table and "column" in table:
         names = ["row", "column"]
+    if not any(name in table for name in names):
+        raise ValueError(_how_to_ask(labels))
     terms = [key_of(term) for term in labels.terms]
     kept = np.flatnonzero(~table.missing([*names, *terms]))
     complete = table.take(kept)
@@ -58,7 +60,12 @@ def _as_frame(cells: Any, labels: Labels) -> Any:
     try:
         return pd.DataFrame(cells, columns=list(labels.names))
     except (TypeError, ValueError):
-        raise ValueError(
-            f"Give the cells as a frame with columns {labels.names[0]!r} and {labels.names[1]!r}, "
-            "a list of (row, column) pairs, or a tuple (rows, columns)."
-        ) from None
+        raise ValueError(_how_to_ask(labels)) from None
+
+
+def _how_to_ask(labels: Labels) -> str:
+    return (
+        f"Give the cells as a frame with columns {labels.names[0]!r} and {labels.names[1]!r}, "
+        "a list of (row, column) pairs, or a tuple (rows, columns). "
+        "To fill the holes of new rows, call transform()."
+    )

@@ -58,13 +58,13 @@ class MatrixCompletionResults(Attributes, Results):
     @property
     def fittedvalues(self) -> pd.Series:
         observations = self._require_training("fittedvalues")
-        return observations.labelled(self._predict(observations.query), "fitted")
+        return observations.labelled(self._predict(observations.query), self._name)
 
     @property
     def resid(self) -> pd.Series:
         observations = self._require_training("resid")
         resid = observations.response - self._predict(observations.query)
-        return observations.labelled(resid, "resid")
+        return observations.labelled(resid, self._name)
 
     def predict(self, new: Any = None) -> pd.Series:
         """The estimated mean of any cells, observed or not.
@@ -84,7 +84,7 @@ class MatrixCompletionResults(Attributes, Results):
         if new is None:
             return self.fittedvalues
         request = self._request(new)
-        return request.labelled(self._predict(request.query), "predicted")
+        return request.labelled(self._predict(request.query), self._name)
 
     def get_prediction(self, new: Any = None, weights: Any = 1.0) -> Prediction:
         """Predictions with intervals for the mean and for a new observation.
@@ -104,7 +104,7 @@ class MatrixCompletionResults(Attributes, Results):
         estimate = self._posterior("get_prediction")
         asked = self._require_training("get_prediction()") if new is None else self._request(new)
         query = asked.query
-        mean = asked.labelled(estimate.predict(query), "predicted")
+        mean = asked.labelled(estimate.predict(query), self._name)
         variance = asked.labelled(estimate.variances(query), "se")
         noise = asked.labelled(estimate.noise_variances[query.column], "se").to_numpy()
         weights = np.asarray(weights, float)
@@ -230,6 +230,10 @@ class MatrixCompletionResults(Attributes, Results):
             )
         observed = pd.Series(observations.response[own], observations.cells.grid.column[own])
         return plots.row_profile(observed, fitted, band, 1 - alpha, self._labels.columns, row, ax)
+
+    @property
+    def _name(self) -> Any:
+        return self._design["response"].names[0] if self._design else "value"
 
     def _request(self, cells: Any) -> Request:
         return read_request(cells, self._labels, self._design)

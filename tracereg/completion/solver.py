@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from tracereg.completion import components
 from tracereg.completion.additive import Within, start_regression, without_covariates
-from tracereg.completion.cells import Cells
-from tracereg.completion.covariates import covariate_step
+from tracereg.completion.cells import Cells, Effects
+from tracereg.completion.covariates import ascent_step, debiasing_step
 from tracereg.completion.options import Options
 from tracereg.completion.pooling import column_units
 from tracereg.completion.posterior import NOISE_FLOOR, Response, State, Table, initial_state, sweep
@@ -23,8 +24,8 @@ _FIRST_CANDIDATES = 8
 _SWEEPS_PER_REVIEW = 2
 # Within this multiple of the tolerance, the evidence for a component is near its final value.
 _NEARLY = 3.0
-# While a sweep moves the fit by more than the noise, the residuals show only unfinished work.
-_RESTLESS = 1.0
+# While a sweep moves the fit by over half of the noise, the residuals show only unfinished work.
+_RESTLESS = 0.5
 # At the default tolerance, coefficients must settle to a twentieth of a standard error.
 _PER_STANDARD_ERROR = 0.2
 
@@ -34,44 +35,90 @@ def affordable_rank(shape: tuple[int, int]) -> int:
     return int((np.sqrt(8 * MAX_COVARIANCE_ENTRIES / sum(shape) + 1) - 1) / 2) - 2
 
 
-@dataclass(frozen=True)
+@dataclass
 class Solution:
-    """``capped`` says that the rank stopped at its limit."""
+    """A fit in progress. ``capped`` says that the rank stopped at its limit.
+
+    ``free`` marks the coefficients that take debiasing steps; if it is None, all take ascent steps.
+    ``drifting`` marks the free ones whose covariates the factors are absorbing.
+    """
 
     table: Table
-    state: State
     within: Within
     coefficients: Array
+    response: Response
+    state: State
     coefficient_cov: Array
-    sweeps: int
-    converged: bool
-    capped: bool
+    sweeps: int = 0
+    converged: bool = False
+    capped: bool = False
+    free: Array | None = None
+    drifting: Array | bool = False
+
+    @classmethod
+    def start(cls, cells: Cells, effects: Effects) -> Solution:
+        within = start_regression(cells, effects)
+        values = without_covariates(cells, within, within.coefficients)
+        table = Table(cells, column_units(cells, values, effects), effects)
+        response = Response.of(table, values)
+        state = sweep(table, response, initial_state(table, response))
+        return cls(table, within, within.coefficients, response, state, np.empty((0, 0)))
+
+    def sweep(self) -> float:
+        """One more sweep, and how far it moved the fit."""
+        before, noise = self.state.resid, self.state.noise
+        self.state = sweep(self.table, self.response, self.state)
+        self.sweeps += 1
+        change = _change(self.table, before, self.state)
+        return max(change, self._move_coefficients(noise)) if len(self.coefficients) else change
+
+    def _move_coefficients(self, noise: Array) -> float:
+        state = replace(self.state, noise=noise)
+        if self.free is None:
+            step = ascent_step(self.table, self.within, self.response, state)
+        else:
+            step = debiasing_step(self.table, self.within, state, self.free)
+            self.drifting = self.free & step.weak
+        self.coefficients, self.coefficient_cov = self.coefficients + step.change, step.cov
+        values = without_covariates(self.table.cells, self.within, self.coefficients)
+        self.response = Response.of(self.table, values)
+        self.state = replace(step.state, noise=self.state.noise)
+        return step.length * _PER_STANDARD_ERROR
 
 
 def solve(cells: Cells, options: Options, limit: int, progress: bool) -> Solution:
     """Fit cells whose weights have mean 1, in a table without empty lines, up to rank ``limit``."""
-    within = start_regression(cells, options.effects)
-    coefficients, cov = within.coefficients, np.empty((0, 0))
-    units = column_units(cells, without_covariates(cells, within, coefficients), options.effects)
-    table = Table(cells, units, options.effects)
-    response = Response.of(table, without_covariates(cells, within, coefficients))
-    search = _RankSearch.of(table, options, limit)
-    state, sweeps = search.start(sweep(table, response, initial_state(table, response))), 0
+    start = Solution.start(cells, options.effects)
+    search = _RankSearch.of(start.table, options, limit)
+    run = partial(_converged, search=search, maxiter=options.maxiter, progress=progress)
+    free = np.ones(len(start.coefficients), bool)
+    fit = run(replace(start, free=free), search.start(start.state))
+    if np.any(fit.drifting):
+        safe = run(start, search.start(start.state))
+        while np.any(fit.drifting):  # Those that drift are held at their safe values.
+            free = free & np.logical_not(fit.drifting)
+            fit = run(replace(safe, free=free), safe.state)
+        fit.converged &= safe.converged
+    fit.capped = options.fixed_rank is None and search.most <= fit.state.rank < search.full
+    axes = components.principal_axes(fit.state)
+    fit.state = components.restricted(fit.state, axes, rows_too=True)
+    return fit
+
+
+def _converged(
+    start: Solution, state: State, search: _RankSearch, maxiter: int, progress: bool
+) -> Solution:
+    """Sweeps from this state until the fit settles or a coefficient drifts."""
+    fit, search = replace(start), replace(search)
     # An iterator has no length, so the bar counts sweeps and promises no total.
-    for _ in track(iter(range(options.maxiter)), "Sweeps", progress):
-        before, state, sweeps = state.resid, sweep(table, response, state), sweeps + 1
-        change = _change(table, before, state)
-        if len(coefficients):
-            step, state = covariate_step(table, within, state)
-            coefficients, cov = coefficients + step.change, step.cov
-            response = Response.of(table, without_covariates(cells, within, coefficients))
-            change = max(change, step.length * _PER_STANDARD_ERROR)
-        fitted, state = state, search.review(state, change)
-        if converged := state is fitted and change < options.tol:
+    for _ in track(iter(range(maxiter)), "Sweeps", progress):
+        fit.state = state
+        change = fit.sweep()
+        state = search.review(fit.state, change)
+        fit.converged = state is fit.state and change < search.tol
+        if fit.converged or np.any(fit.drifting):
             break
-    capped = options.fixed_rank is None and search.most <= fitted.rank < search.full
-    fitted = components.restricted(fitted, components.principal_axes(fitted), rows_too=True)
-    return Solution(table, fitted, within, coefficients, cov, sweeps, converged, capped)
+    return fit
 
 
 def _change(table: Table, before: Array, state: State) -> float:

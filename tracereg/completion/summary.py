@@ -72,7 +72,7 @@ def _fit_facts(results: Attributes) -> list[tuple[str, str]]:
 
 
 def _spectrum(results: Attributes) -> Any:
-    table = results.selection
+    table = results.selection[1:]
     if results.method == "spectral":
         return spectrum_section(table.singular_value, results.rank, {"Threshold": table.threshold})
     evidence = {"Log evidence": table.log_evidence}
