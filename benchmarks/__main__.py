@@ -1,9 +1,13 @@
 """Time every operation beside its peers: ``python -m benchmarks [word in a group's name ...]``."""
 
 import sys
+import warnings
 
 from benchmarks import completion, designs, processes, regression
 from benchmarks.harness import HEADER
+
+# The peers warn about their own convergence, which their errors show anyway.
+warnings.filterwarnings("ignore", module="sklearn")
 
 for module in (regression, completion, designs, processes):
     for group in module.GROUPS:

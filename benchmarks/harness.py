@@ -113,6 +113,8 @@ class Case:
                 found[name] = measure(job)
             except ImportError:
                 absent.append(f"{name} absent")
+            except subprocess.CalledProcessError:
+                absent.append(f"{name} failed")
         names = sorted(found, key=lambda name: found[name].seconds)
         others = [f"{name} {duration(found[name].seconds)}" for name in names[1:]] + absent
         fastest = speed_up = ""

@@ -1,14 +1,10 @@
 """Compilation of loops on first use, and their execution on several cores."""
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from itertools import pairwise
 from typing import Any
 
-# Floating-point operations below which starting a thread costs more than it saves.
-_WORK_PER_THREAD = 20_000_000
+from tracereg.linalg.threads import parallel_map, pieces
 
 
 @cache
@@ -32,17 +28,4 @@ def run_in_slices(loop: Callable[..., None], count: int, work: float, *arguments
     The loop must write only to its own slice, so that the number of threads changes no result.
     """
     kernel = compiled(loop)
-    if work < 2 * _WORK_PER_THREAD:
-        return kernel(0, count, *arguments)
-    threads = min(_cores(), int(work // _WORK_PER_THREAD))
-    edges = [count * part // (4 * threads) for part in range(4 * threads + 1)]
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda span: kernel(*span, *arguments), pairwise(edges)))
-    return None
-
-
-def _cores() -> int:
-    """Usable cores; joblib's workers announce their share in OMP_NUM_THREADS."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, int(share)) if share.isdigit() else usable or 1
+    parallel_map(lambda part: kernel(part.start, part.stop, *arguments), pieces(count, work, 8))

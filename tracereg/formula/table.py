@@ -14,7 +14,8 @@ import pandas as pd
 from tracereg.arguments import listing, suggestion
 from tracereg.formula.values import Factorized, as_numbers, kind_of
 from tracereg.linalg.arrays import Array
-from tracereg.linalg.columns import Columns, chunks
+from tracereg.linalg.columns import COPY_WORK, Columns, chunks
+from tracereg.linalg.threads import parallel_map, pieces, serial_blas
 
 # From here on it is cheaper to ask pandas for each column than to copy them all.
 _TALL = 10_000
@@ -50,6 +51,7 @@ class Table:
         if len(self._positions) < len(self.keys):
             self._repeated = {key for key, count in Counter(self.keys).items() if count > 1}
         self._factorized: dict[str, Factorized] = {}
+        self._located: dict[int, tuple[Sequence[str], Array]] = {}
         self._extracted: dict[bytes, Columns] = {}
 
     def __len__(self) -> int:
@@ -80,10 +82,15 @@ class Table:
             raise ValueError(
                 f"The data have more than one column named {min(repeated)!r}. Rename or drop one."
             )
+        # A model asks for one long list several times over.
+        if (known := self._located.get(len(keys))) and known[0] == keys:
+            return known[1]
         try:
-            return np.fromiter(map(self._positions.__getitem__, keys), np.intp, len(keys))
+            positions = np.fromiter(map(self._positions.__getitem__, keys), np.intp, len(keys))
         except KeyError as error:
             raise self.unknown(error.args[0]) from None
+        self._located[len(keys)] = keys, positions
+        return positions
 
     def unknown(self, key: str) -> ValueError:
         """The error for a name that is not a column, with the likeliest cause."""
@@ -166,7 +173,8 @@ class Table:
         """Which rows lack a value in one of these variables. Infinite values are refused."""
         numeric, others = self.split(keys)
         missing = np.zeros(len(self), bool)
-        for span, block in self.numbers(numeric).spans():
+        columns = self.numbers(numeric)
+        for span, block in () if _all_finite(columns) else columns.spans():
             missing |= self._holes(block, numeric[span])
         for key in others:
             values = self.column(key)
@@ -179,12 +187,11 @@ class Table:
                 missing |= self.factorized(key).codes < 0
         return missing
 
-    def _holes(self, block: Any, keys: Sequence[str]) -> Array | bool:
-        if isinstance(block, np.ndarray) and _all_finite(block):
-            return False
+    def _holes(self, block: Any, keys: Sequence[str]) -> Array:
         holes = np.zeros(block.shape[0], bool)
         for rows in chunks(*block.shape):
-            values = block[rows]
+            if _is_finite(values := block[rows]):
+                continue
             if np.isinf(values).any():
                 row, column = np.argwhere(np.isinf(values))[0]
                 raise ValueError(
@@ -219,15 +226,23 @@ class Table:
         return repr(self.index[position : position + 1].tolist()[0])
 
 
-def _all_finite(block: Array) -> bool:
-    """One pass at the speed of memory: a sum of squares is finite only if every term is."""
+@serial_blas()
+def _all_finite(columns: Columns) -> bool:
+    def check(rows: slice) -> bool:
+        return all(_is_finite(block[rows]) for block in columns.blocks)
+
+    work = columns.length * columns.width * COPY_WORK / 4
+    return all(parallel_map(check, pieces(columns.length, work, most=2)))
+
+
+def _is_finite(block: Array) -> bool:
+    """One pass at the speed of memory: a sum is finite only if every term is."""
     if block.dtype.kind != "f":
         return True
     with np.errstate(all="ignore"):
-        if block.flags.forc:
-            flat = block.ravel(order="K")
-            return bool(np.isfinite(flat @ flat))
-        return bool(np.isfinite(np.einsum("ij->", block)))
+        # One column is too short a job to be worth NumPy's general machinery.
+        total = block[:, 0] @ block[:, 0] if block.shape[1] == 1 else np.einsum("ij->", block)
+    return bool(np.isfinite(total))
 
 
 def _is_one_array(frame: pd.DataFrame) -> bool:

@@ -11,18 +11,22 @@ import numpy as np
 
 from tracereg.arguments import check_size
 from tracereg.linalg.arrays import Array
+from tracereg.linalg.threads import parallel_map, pieces
 from tracereg.records import record
 
 Rows: TypeAlias = slice | Array
 
 # Small enough for a chunk to be still in the cache when BLAS reads it.
 CHUNK_CELLS = 400_000
+# Copying a number from memory takes about as long as this many floating-point operations.
+COPY_WORK = 30
+_CELLS_PER_CALL = 16_000
 
 
-def chunks(length: int, width: int, least: int = 1) -> Iterator[slice]:
-    """Slices that cover ``range(length)``, each of about `CHUNK_CELLS` cells."""
+def chunks(length: int, width: int, least: int = 1, start: int = 0) -> Iterator[slice]:
+    """Slices that cover ``range(start, length)``, each of about `CHUNK_CELLS` cells."""
     step = max(CHUNK_CELLS // max(width, 1), least)
-    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+    return (slice(first, min(first + step, length)) for first in range(start, length, step))
 
 
 @record("product")
@@ -112,6 +116,22 @@ class Columns:
                 np.subtract(block[rows], shift[span], out=out[:, span])
         return out
 
+    @property
+    def run(self) -> int:
+        """The fewest rows worth reading at once: each block costs a call, which holds the GIL."""
+        return min(_CELLS_PER_CALL * len(self.blocks), 5 * CHUNK_CELLS) // max(self.width, 1) + 1
+
+    def stream(
+        self, part: slice, shift: Array | None = None, least: int = 1
+    ) -> Iterator[tuple[slice, Array]]:
+        """`read` a range of rows in chunks, each of which overwrites the one before."""
+        buffer = np.empty(0)
+        for rows in chunks(part.stop, self.width, max(least, self.run), part.start):
+            count = rows.stop - rows.start
+            buffer = buffer if buffer.size else np.empty(count * self.width)
+            out = buffer[: count * self.width].reshape(count, self.width, order=self.order)
+            yield rows, self.read(rows, shift, out)
+
     @cached_property
     def order(self) -> Any:
         """The memory order in which most of the columns can be copied without transposing."""
@@ -138,11 +158,16 @@ class Columns:
         width = (matrix if then is None else then).shape[1]
         check_size(self.length, width, "The result", "Pass fewer rows at a time.")
         product = np.empty((self.length, width))
-        for rows in chunks(self.length, self.width + width, least=16):
-            if then is None:
-                np.matmul(self.read(rows, shift), matrix, out=product[rows])
-            else:
-                np.matmul(self.read(rows, shift) @ matrix, then, out=product[rows])
-            if plus is not None:
-                product[rows] += plus
+
+        def multiply(part: slice) -> None:
+            for rows, block in self.stream(part, shift):
+                if then is None:
+                    np.matmul(block, matrix, out=product[rows])
+                else:
+                    np.matmul(block @ matrix, then, out=product[rows])
+                if plus is not None:
+                    product[rows] += plus
+
+        work = self.length * (2 * matrix.size + COPY_WORK * (self.width + width))
+        parallel_map(multiply, pieces(self.length, work))
         return product

@@ -1,20 +1,25 @@
 """Compressed least squares: a short triangular data set with the cross-products of a long one.
 
 Forming cross-products and factorising them is several times faster than QR, but squares the
-condition number. It is tried first, and kept only if its own condition estimate allows.
+condition number. It is tried first, and kept only if its own condition estimate allows. If not, a
+second pass measures the few short directions on their own; QR is the last resort.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial, reduce
+from operator import iadd
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
 from tracereg.arguments import check_size
-from tracereg.linalg.arrays import Array
-from tracereg.linalg.columns import Columns, chunks
+from tracereg.linalg.arrays import EPS, Array
+from tracereg.linalg.columns import COPY_WORK, Columns, chunks
+from tracereg.linalg.threads import parallel_map, pieces, serial_blas
 from tracereg.records import record
 
 # Rounding errors in unit-scaled cross-products reach the fit divided by their least eigenvalue,
@@ -54,12 +59,16 @@ def compress(data: Columns, weights: Array | None = None) -> Factor:
         return Factor(0, 0.0, 0.0, np.zeros(width), np.zeros((0, width)))
     if count > width and (factor := _by_cross_products(data, weights)):
         return factor
-    factor = None
-    for rows in chunks(count, width, least=4 * width):
-        part = _by_rotation(data.read(rows), None if weights is None else weights[rows])
-        factor = part if factor is None else merge([factor, part])
-    assert factor is not None
-    return factor
+    if count <= width:
+        return _by_rotation(data, weights, slice(0, count))
+    return merge(parallel_map(partial(_by_rotations, data, weights), _pieces(data)))
+
+
+def _pieces(data: Columns) -> list[slice]:
+    """Each piece makes a square matrix, so it should have several times as many rows."""
+    work = data.length * data.width * (data.width + COPY_WORK)
+    most = min(data.length // (2 * data.width), max(2, data.length // data.run))
+    return pieces(data.length, work, most)
 
 
 def merge(factors: Sequence[Factor]) -> Factor:
@@ -85,29 +94,66 @@ def _by_cross_products(data: Columns, weights: Array | None) -> Factor | None:
     # A median is an actual value, so a constant column becomes exactly zero.
     sample = data.read(slice(0, None, max(1, data.length // _ROWS_FOR_SHIFT)))
     shift = np.sort(sample, axis=0)[len(sample) // 2]
-    products, sums = np.zeros((data.width, data.width)), np.zeros(data.width)
-    for rows in chunks(data.length, data.width, least=2 * data.width):
-        block = data.read(rows, shift)
-        roots = np.ones(len(block)) if weights is None else np.sqrt(weights[rows])
-        if weights is not None:
-            block *= roots[:, None]
-        with np.errstate(over="ignore", invalid="ignore"):
-            products += block.T @ block
-        sums += roots @ block
+    products, sums = _moments(data, weights, shift)
     count, weight, log_weight = _totals(data.length, weights)
-    sizes = np.sqrt(products.diagonal())
+    sizes, mean = np.sqrt(products.diagonal()), shift + sums / weight
     if not np.isfinite(sizes).all():
         raise ValueError("The data are too large to square in floating point. Rescale them.")
     products -= np.outer(sums, sums / weight)
-    root = _cholesky(products, sizes)
-    return None if root is None else Factor(count, weight, log_weight, shift + sums / weight, root)
+    if (root := _cholesky(products, sizes)) is None:
+        root = _second_pass(partial(_moments, data, weights, mean), products, sizes, weight)
+    return None if root is None else Factor(count, weight, log_weight, mean, root)
 
 
+def _moments(
+    data: Columns, weights: Array | None, shift: Array, directions: Array | None = None
+) -> tuple[Array, Array]:
+    """The cross-products and the sums of the rows A, less ``shift``.
+
+    With ``directions``, and D = A @ directions, they are [A D]'D and the sums of [A D].
+    """
+
+    def of(part: slice) -> tuple[Any, Any]:
+        products: Any = 0
+        sums: Any = 0
+        for rows, block in data.stream(part, shift, least=4 * data.width):
+            roots = np.ones(len(block)) if weights is None else np.sqrt(weights[rows])
+            if weights is not None:
+                block *= roots[:, None]
+            blocks = [block] if directions is None else [block, block @ directions]
+            with np.errstate(over="ignore", invalid="ignore"):
+                products += np.vstack([left.T @ blocks[-1] for left in blocks])
+            sums += np.concatenate([roots @ left for left in blocks])
+        return products, sums
+
+    products, sums = zip(*parallel_map(of, _pieces(data)), strict=True)
+    return reduce(iadd, products), sum(sums)
+
+
+def _second_pass(moments: Callable, products: Array, sizes: Array, weight: float) -> Array | None:
+    """In the basis of the first pass's eigenvectors the cross-products are well conditioned, once
+    those of the short directions, which rounding has spoilt, are taken from the rows again."""
+    width, units = len(sizes), np.where(sizes > 0, sizes, 1.0)
+    squares, axes = np.linalg.eigh(products / np.outer(units, units))
+    short = max(int(np.count_nonzero(squares < 100 * _LEAST_EIGENVALUE)), 1)
+    directions = axes / units[:, None]
+    again, sums = moments(directions[:, :short])
+    again -= np.outer(sums, sums[width:] / weight)
+    rotated = np.diag(squares)
+    rotated[:, :short] = directions.T @ again[:width]
+    # A direction of no length at all is given that of rounding error, as QR would give it.
+    rotated[:short, :short] = again[width:] + (4 * EPS) ** 2 * np.eye(short)
+    rotated[:short] = rotated[:, :short].T
+    root = _cholesky(rotated, np.sqrt(np.abs(rotated.diagonal())))
+    return None if root is None else _householder(root @ axes.T * sizes)
+
+
+@serial_blas()
 def _cholesky(products: Array, sizes: Array) -> Array | None:
-    """The factor, unless rounding errors relative to ``sizes`` could matter. Overwrites."""
+    """The factor, unless rounding errors relative to ``sizes`` could matter."""
     empty = sizes == 0
     units = np.where(empty, 1.0, sizes)
-    products /= units
+    products = products / units
     products /= units[:, None]
     products[empty, empty] = 1.0
     root, failed = lapack.dpotrf(products.T, overwrite_a=True)
@@ -117,16 +163,25 @@ def _cholesky(products: Array, sizes: Array) -> Array | None:
     return root
 
 
-def _by_rotation(rows: Array, weights: Array | None) -> Factor:
-    """Overwrites the rows."""
-    first = rows[0].copy()
-    rows -= first
+def _by_rotations(data: Columns, weights: Array | None, part: slice) -> Factor:
+    steps = chunks(part.stop, data.width, least=8 * data.width, start=part.start)
+    return reduce(lambda a, b: merge([a, b]), (_by_rotation(data, weights, x) for x in steps))
+
+
+def _by_rotation(data: Columns, weights: Array | None, part: slice) -> Factor:
+    first = data.read(slice(part.start, part.start + 1))[0]
+    rows, weights = data.read(part, first), None if weights is None else weights[part]
     count, weight, log_weight = _totals(len(rows), weights)
-    mean = (np.ones(count) if weights is None else weights) @ rows / weight
-    rows -= mean
-    if weights is not None:
-        rows *= np.sqrt(weights)[:, None]
-    return Factor(count, weight, log_weight, first + mean, _householder(rows))
+    shares = np.full(count, 1 / weight) if weights is None else weights / weight
+    mean, roots = shares @ rows, np.sqrt(shares * weight)
+    if count < data.width:
+        # Centring and weighting are done by the rotation that a wide matrix needs anyway.
+        root = _rotated(rows, roots[:, None] * (np.eye(count) - shares))
+    else:
+        rows -= mean
+        rows *= roots[:, None]
+        root = _householder(rows)
+    return Factor(count, weight, log_weight, first + mean, root)
 
 
 def triangularize(rows: Array) -> Array:
@@ -138,16 +193,26 @@ def triangularize(rows: Array) -> Array:
     return _householder(rows)
 
 
+@serial_blas()
 def _householder(rows: Array) -> Array:
     count, width = rows.shape
     if not rows.size:
         return rows[:width]
-    if count >= width:
-        reflected = lapack.dgeqrt(min(32, width), rows, overwrite_a=True)[0]
-        return np.triu(reflected[:width])
-    # One small rotation, applied in place, is faster and leaner than LAPACK on a wide matrix.
-    rotation, rows[:, :count] = np.linalg.qr(rows[:, :count])
-    rest = rows[:, count:]
-    for columns in chunks(width - count, count, least=64):
-        rest[:, columns] = rotation.T @ rest[:, columns]
+    if count < width:
+        return _rotated(rows, np.eye(count))
+    return np.triu(lapack.dgeqrt(min(32, width), rows, overwrite_a=True)[0][:width])
+
+
+def _rotated(rows: Array, before: Array) -> Array:
+    """The triangular form of ``before @ rows``, in place, which LAPACK is slow at if it is wide."""
+    count, width = rows.shape
+    rotation, rows[:, :count] = np.linalg.qr(before @ rows[:, :count])
+    operator, rest = rotation.T @ before, rows[:, count:]
+
+    def rotate(part: slice) -> None:
+        for columns in chunks(part.stop, 2 * count, least=64, start=part.start):
+            block = rest[:, columns]
+            block[:] = np.matmul(operator, block, out=np.empty_like(block))
+
+    parallel_map(rotate, pieces(width - count, 2 * count * rest.size))
     return rows

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import Columns
 from tracereg.linalg.factor import compress
 from tracereg.records import record
+
+_WORTH_SQUARING = 16
 
 
 @record("low_rank")
@@ -47,6 +50,8 @@ def svd(matrix: Array) -> LowRank:
 def left_singular(matrix: Array) -> tuple[Array, Array]:
     """The left singular vectors and the singular values; the long side is never decomposed."""
     rows, columns = matrix.shape
+    if min(rows, columns) >= _WORTH_SQUARING and (found := _by_squaring(matrix)):
+        return found
     if rows > columns > 0:
         # QR treats each column on its own scale, so small columns stay in the span.
         basis, square = np.linalg.qr(matrix)
@@ -56,6 +61,25 @@ def left_singular(matrix: Array) -> tuple[Array, Array]:
         matrix = compress(Columns.of(matrix.T)).about_zero().root.T
     left, values, _ = np.linalg.svd(matrix, full_matrices=False)
     return left, values
+
+
+def _by_squaring(matrix: Array) -> tuple[Array, Array] | None:
+    """Several times faster, and given up unless every value keeps enough digits."""
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    squares, vectors = np.linalg.eigh(matrix.T @ matrix if is_tall else matrix @ matrix.T)
+    # The vectors of the longer side lose orthogonality as the square of the condition number.
+    if not squares[0] > (1e-6 if is_tall else 1e-13) * squares[-1]:
+        return None
+    vectors = np.ascontiguousarray(vectors[:, ::-1])
+    if is_tall:
+        return matrix @ vectors / (values := np.sqrt(squares[::-1])), values
+    # Measured afresh, the values are accurate to second order in the errors of the vectors.
+    values = (
+        np.sqrt(squares[::-1])
+        if squares[0] > 1e-6 * squares[-1]
+        else column_norms(matrix.T @ vectors)
+    )
+    return vectors, values
 
 
 def svd_of_product(left: Array, right: Array) -> LowRank:

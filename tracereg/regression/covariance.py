@@ -19,6 +19,7 @@ from scipy.linalg import solve_triangular
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import Columns, chunks
+from tracereg.linalg.threads import serial_blas
 from tracereg.records import record
 from tracereg.regression.estimator import Solution
 from tracereg.regression.projection import Projection
@@ -38,6 +39,7 @@ class Basis:
     triangle: Array
     scores: Array
 
+    @serial_blas()
     def coordinates(self, centred: Array, constant: Array | float = 1.0) -> Array:
         """Of rows of the design that have been centred."""
         result = np.empty((len(centred), 1 + len(self.kept)))
@@ -117,8 +119,6 @@ def covariance_of(solution: Solution) -> Covariance | None:
     basis = replace(basis_of(projection), scores=spectrum.left[:, : solution.choice.rank])
     weights = spectrum.scaling.weights(solution.directions)
     through = np.linalg.qr(projection.residual @ weights, mode="r") @ loadings.T
-    noise = (
-        np.stack([column_norms(projection.residual), column_norms(through)]) ** 2 / projection.df
-    )
+    noise = np.stack([projection.residual_norms, column_norms(through)]) ** 2 / projection.df
     mean = solution.coefficients.response_mean
     return Covariance(basis, weights, loadings, noise, projection.response, mean)

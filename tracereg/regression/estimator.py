@@ -12,6 +12,7 @@ from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import Columns
 from tracereg.linalg.factor import Factor
 from tracereg.linalg.lowrank import component_signs
+from tracereg.linalg.threads import serial_blas
 from tracereg.records import record
 from tracereg.regression.crossval import Tuning, shrinkage, tune
 from tracereg.regression.options import Options
@@ -38,6 +39,7 @@ class Coefficients:
     def rank(self) -> int:
         return self.loadings.shape[1]
 
+    @serial_blas()
     def params(self) -> Array:
         """The intercept if there is one, then the coefficients of Z and of X."""
         first = int(self.layout.intercept)

@@ -96,7 +96,7 @@ def _sigma(solution: Solution) -> float:
     if solution.options.sigma is not None:
         return solution.options.sigma
     if spectrum.df:
-        squares = np.sum(column_norms(spectrum.projection.residual) ** 2)
+        squares = np.sum(spectrum.projection.residual_norms**2)
         varying = _varying(spectrum.projection.response_norms)
         return float(np.sqrt(squares / (spectrum.df * varying)))
     unit = 1.0
@@ -146,4 +146,4 @@ def model_df(values: Array, rank: int, k: int, q: int, scaling: str | None) -> f
     """The exact degrees of freedom of the low-rank part; when whitened, its free parameters."""
     if scaling == "whiten":
         return float(rank * (k + q - rank))
-    return float(degrees_of_freedom(values, k, q)[rank])
+    return float(degrees_of_freedom(values, k, q, rank)[rank])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from tracereg.formula import (
 )
 from tracereg.formula.partitions import Partitions, is_dask, partition_arrays, partition_formula
 from tracereg.linalg.arrays import Array
+from tracereg.linalg.threads import blas_for
 from tracereg.regression.available import Available
 from tracereg.regression.clusters import with_clusters
 from tracereg.regression.fit import Fit, fit_regression
@@ -134,7 +136,14 @@ class ReducedRankRegression:
         if not len(self._design[RESPONSE].names):
             raise ValueError("Y has no columns.")
         available = self._read_available(layout) if missing == "available" else None
-        self._data: Projection | Available = available or project(self._training.factor(), layout)
+        with self._threads():
+            self._data: Projection | Available = available or project(
+                self._training.factor(), layout
+            )
+
+    def _threads(self) -> AbstractContextManager:
+        width = sum(len(coding.names) for coding in self._design.codings.values())
+        return blas_for(min(len(self._training.rows), width))
 
     def _read_available(self, layout: Layout) -> Available | None:
         rows = self._training.in_memory("missing='available'")
@@ -215,7 +224,8 @@ class ReducedRankRegression:
         if clusters is not None:
             training = training.unchanged().with_groups(CLUSTERS, clusters)
             data = with_clusters(data, training) if isinstance(data, Projection) else data
-        fit = fit_regression(data, options, splitter, training.rows.dropped, progress)
+        with self._threads():
+            fit = fit_regression(data, options, splitter, training.rows.dropped, progress)
         if one_se and not fit.folds:
             raise ValueError("one_se= has no effect without rank='cv' or ridge='auto'.")
         return RegressionResults(self._design, fit, _robust(fit, training), training)

@@ -65,7 +65,9 @@ def _for_independent_rows(spectrum: Spectrum, kept: int) -> float:
     along = variance_along(spectrum, kept)
     # Relative to the variance along the component, white noise reaches higher than any other.
     square = along * white_edge(rows, columns).quantile(level(spectrum, _TESTS[1][1]), df)
-    if square > floor**2 and (spectrum.residual.size <= _CHEAP or value**2 < square):
+    in_doubt = spectrum.residual.size <= _CHEAP or value**2 < square
+    # Where almost all the noise has gone with the kept components, the rest would be rounded away.
+    if in_doubt and square > floor**2 and along * df > 1e-11 * spectrum.rss[-1]:
         variances = _population(_eigenvalues(spectrum, kept), df)
         edge, shares = coloured_edge(rows, variances)
         # The shares are also how the top direction of noise spreads over the eigenvectors.
@@ -94,11 +96,8 @@ def variance_along(spectrum: Spectrum, component: int) -> float:
 
 def _eigenvalues(spectrum: Spectrum, kept: int) -> Array:
     """The q − kept eigenvalues of the residual covariance outside the kept components."""
-    residual, right = spectrum.residual, spectrum.right(kept)
-    inside, products = residual @ right, np.zeros((len(residual), len(residual)))
-    for columns in chunks(residual.shape[1], len(residual), least=len(residual)):
-        block = residual[:, columns] - inside @ right[columns].T if kept else residual[:, columns]
-        products += block @ block.T
+    inside = spectrum.residual @ spectrum.right(kept)
+    products = spectrum.residual_products - inside @ inside.T
     values = np.zeros(spectrum.q - kept)
     found = np.linalg.eigvalsh(products)[::-1][: min(len(values), spectrum.df)]
     values[: len(found)] = np.maximum(found, spectrum.floor**2 / 1e6) / spectrum.df

@@ -11,6 +11,7 @@ from tracereg.linalg.aliasing import column_norms, independent_columns, negligib
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.factor import Factor
 from tracereg.linalg.lowrank import LowRank, svd
+from tracereg.linalg.threads import serial_blas
 from tracereg.records import record
 
 
@@ -65,7 +66,7 @@ class Projection:
     @cached_property
     def df(self) -> int:
         """Where the predictors could fit anything, a perfect fit shows only that rows repeat."""
-        if self.is_wide and (column_norms(self.residual) <= 1e-6 * self.response_norms).all():
+        if self.is_wide and (self.residual_norms <= 1e-6 * self.response_norms).all():
             return 0
         return self.count - self.layout.intercept - len(self.kept)
 
@@ -82,6 +83,10 @@ class Projection:
     @property
     def response_norms(self) -> Array:
         return self.norms[self.layout.width :]
+
+    @cached_property
+    def residual_norms(self) -> Array:
+        return column_norms(self.residual)
 
     @cached_property
     def response_floor(self) -> Array:
@@ -120,6 +125,7 @@ class Projection:
         )
 
 
+@serial_blas()
 def _solve(columns: Array, kept: Array, targets: Array) -> Array:
     solution = np.zeros((columns.shape[1], targets.shape[1]))
     if targets.size:

@@ -108,13 +108,13 @@ def self_tuning(spectrum: Spectrum, _: float | None) -> Choice:
     return choice
 
 
-def degrees_of_freedom(values: Array, k: int, q: int) -> Array:
-    """The exact degrees of freedom of the least-squares fit of each rank from 0."""
-    squares, ranks = values**2, np.arange(len(values) + 1)
-    gaps = squares[:, None] - squares
+def degrees_of_freedom(values: Array, k: int, q: int, most: int | None = None) -> Array:
+    """The exact degrees of freedom of the least-squares fit of each rank from 0 to ``most``."""
+    squares = values**2
+    gaps = squares[:most, None] - squares
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = np.triu(np.where(squares > 0, squares / gaps, 0), 1)
-    crossing = np.triu(np.cumsum(ratios, axis=0), 1).sum(axis=1)
+    crossing, ranks = np.triu(np.cumsum(ratios, axis=0), 1).sum(axis=1), np.arange(len(gaps) + 1)
     return ranks * (k + q - ranks) + 2 * np.r_[0, crossing]
 
 

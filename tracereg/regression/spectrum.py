@@ -10,6 +10,7 @@ import numpy as np
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.lowrank import left_singular
+from tracereg.linalg.threads import parallel_map, pieces
 from tracereg.regression.projection import Projection
 from tracereg.regression.ridge import Ridge
 from tracereg.regression.scaling import Scaling, scaling_for
@@ -65,7 +66,18 @@ class Spectrum:
     def rss(self) -> Array:
         """The residual sum of squares of the least-squares fit of each rank from 0."""
         tails = np.r_[np.cumsum(self.values[::-1] ** 2)[::-1], 0]
-        return np.sum(column_norms(self.residual) ** 2) + tails
+        norms = column_norms(self.residual) if self.scaling_name else self.projection.residual_norms
+        return norms @ norms + tails
+
+    @cached_property
+    def residual_products(self) -> Array:
+        """A matrix with the eigenvalues of the residuals' cross-products, from the shorter side."""
+        rows, columns = self.residual.shape
+        parts = [
+            self.residual[:, x]
+            for x in pieces(columns, rows * rows * columns, columns // (2 * rows))
+        ]
+        return sum(parallel_map(lambda part: part @ part.T, parts))
 
     def right(self, stop: int, start: int = 0) -> Array:
         """Right singular vectors, made on demand because there may be very many responses."""

@@ -1,0 +1,83 @@
+"""Using several cores: our own threads on pieces of the data, with BLAS held to one thread each.
+
+BLAS parallelises narrow products badly, and cannot help with the copying around them. NumPy and
+SciPy also bring one BLAS each, whose idle threads spin and starve the other's.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from itertools import pairwise
+from threading import Lock
+from typing import Any, TypeVar
+
+import scipy.linalg  # noqa: F401 (its BLAS must be loaded before the libraries are listed)
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Floating-point operations below which starting a thread costs more than it saves.
+_WORK_PER_PIECE = 20_000_000
+_MOST_PIECES = 16
+_SMALL_SIDE = 1_200
+
+
+@cache
+def _libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+class _Hold:
+    """BLAS's setting is global, so fits in several threads count their holds on it."""
+
+    def __init__(self) -> None:
+        self.lock, self.count = Lock(), 0
+        self.settings: list[int] = []
+
+    def change(self, step: int) -> None:
+        with self.lock:
+            if not self.count:
+                self.settings = [library.num_threads for library in _libraries()]
+            self.count += step
+            for library, setting in zip(_libraries(), self.settings, strict=True):
+                if self.count == (step > 0):
+                    library.set_num_threads(1 if self.count else setting)
+
+
+_hold = _Hold()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(_hold, "lock", Lock()))
+
+
+@contextmanager
+def serial_blas() -> Iterator[int]:
+    """Hold BLAS to one thread, and give the number that it was allowed. Also a decorator."""
+    _hold.change(1)
+    try:
+        yield min(_hold.settings, default=os.cpu_count() or 1)
+    finally:
+        _hold.change(-1)
+
+
+def blas_for(side: int) -> AbstractContextManager:
+    """BLAS's own threads pay only on matrices whose shorter side is long."""
+    return serial_blas() if side <= _SMALL_SIDE else nullcontext()
+
+
+def pieces(length: int, work: float, most: int = _MOST_PIECES) -> list[slice]:
+    """Equal slices of ``range(length)``. Their number is a power of 2 that does not depend on the
+    machine, so neither do the results."""
+    count = max(1, min(int(work // _WORK_PER_PIECE), most, _MOST_PIECES, length))
+    count = 1 << (count.bit_length() - 1)
+    return [slice(a * length // count, b * length // count) for a, b in pairwise(range(count + 1))]
+
+
+def parallel_map(job: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """On as many threads as BLAS may use, so that the limits set by joblib or Dask hold."""
+    if len(items) < 2:
+        return list(map(job, items))
+    with serial_blas() as threads, ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(job, items))
