@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 matplotlib.use("agg")
 settings.register_profile(
@@ -43,3 +44,11 @@ def _close_figures():
     import matplotlib.pyplot as plt
 
     plt.close("all")
+
+
+@pytest.fixture
+def threaded(monkeypatch):
+    """Two threads, which even small jobs use."""
+    monkeypatch.setattr("tracereg.linalg.threads._WORK_PER_PIECE", 10_000)
+    with threadpool_limits(2):
+        yield

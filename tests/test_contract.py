@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_info
 
 import tracereg as tr
 
@@ -163,7 +164,7 @@ def test_remove_data_leaves_no_training_values(case):
 
 
 @pytest.mark.parametrize("make", MODELS)
-def test_fits_are_deterministic_under_threads_and_leave_the_data_alone(rng, make):
+def test_fits_are_deterministic_under_threads_and_leave_the_data_alone(rng, make, threaded):
     from_formula, formula, data = make(rng)
     before = pickle.dumps(data)
     model = from_formula(formula, data)
@@ -171,6 +172,7 @@ def test_fits_are_deterministic_under_threads_and_leave_the_data_alone(rng, make
         first, *others = pool.map(lambda _: model.fit().matrix, range(4))
     assert all(first.equals(other) for other in others)
     assert pickle.dumps(data) == before
+    assert {x["num_threads"] for x in threadpool_info() if x["user_api"] == "blas"} <= {2}
 
 
 @pytest.mark.parametrize("make", MODELS)

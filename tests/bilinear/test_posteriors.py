@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
 
 from tracereg.bilinear import compiled
 from tracereg.bilinear.gaussians import posteriors
@@ -33,13 +34,13 @@ def test_packed_moments_and_maps_match_the_full_matrices():
     assert_allclose(packed.variances(matrix), np.einsum("gkk->gk", full.mapped(matrix).cov))
 
 
-@pytest.mark.parametrize("threads", ["2", "5"])
+@pytest.mark.parametrize("threads", [2, 5])
 def test_the_number_of_threads_changes_nothing(monkeypatch, threads):
     precision, shift = equations(333, 6)
     serial = posteriors(precision, shift)
-    monkeypatch.setattr(compiled, "_WORK_PER_THREAD", 1)
-    monkeypatch.setenv("OMP_NUM_THREADS", threads)
-    assert_array_equal(posteriors(precision, shift).cov, serial.cov)
+    monkeypatch.setattr("tracereg.linalg.threads._WORK_PER_PIECE", 1)
+    with threadpool_limits(threads):
+        assert_array_equal(posteriors(precision, shift).cov, serial.cov)
 
 
 def test_a_loop_compiles_where_no_cache_can_be_written():

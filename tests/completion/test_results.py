@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tracereg as tr
 from tests.completion.tables import long, rms, simulate
-from tracereg.bilinear import compiled
 
 CASE = simulate()
 FRAME = pd.DataFrame(CASE.table).add_prefix("v").rename_axis(index="who", columns="item")
@@ -139,10 +138,8 @@ def sparse_fit(_=None):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_threads_and_forked_workers_give_the_same_fit(monkeypatch):
+def test_threads_and_forked_workers_give_the_same_fit(threaded):
     expected = sparse_fit()
-    monkeypatch.setattr(compiled, "_WORK_PER_THREAD", 10_000)
-    monkeypatch.setenv("OMP_NUM_THREADS", "2")
     with ThreadPoolExecutor(2) as pool:
         assert_allclose(list(pool.map(sparse_fit, range(2))), [expected] * 2, atol=1e-10)
     if "fork" in multiprocessing.get_all_start_methods():

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -33,3 +34,17 @@ def test_aliased_columns_are_those_that_follow_from_earlier_ones(rng, is_new):
         columns = np.c_[columns, column]
     kept = independent_columns(triangularize(columns), np.full(len(is_new), 1e-9), 30)
     assert kept.tolist() == np.flatnonzero(is_new).tolist()
+
+
+@pytest.mark.parametrize("least", [1e-2, 1e-5, 1e-9, 1e-14, 0])
+@pytest.mark.parametrize("route", ["cross-products", "rotations"])
+def test_every_route_keeps_the_singular_values_that_qr_does(
+    rng, threaded, monkeypatch, least, route
+):
+    if route == "rotations":
+        monkeypatch.setattr("tracereg.linalg.factor._by_cross_products", lambda *_: None)
+    sizes = np.r_[np.geomspace(1, least or 1, 7), [least] * 2]
+    rows = rng.standard_normal((5000, 9)) * sizes @ np.linalg.qr(rng.standard_normal((9, 9)))[0]
+    expected = np.linalg.svd(rows - rows.mean(axis=0), compute_uv=False)
+    found = np.linalg.svd(compress(Columns.of(rows)).root, compute_uv=False)
+    assert_allclose(found, expected, rtol=1e-9, atol=2e-15 * expected[0])

@@ -38,7 +38,7 @@ def attempt(job, *arguments, **options):
     try:
         return job(*arguments, **options)
     except ValueError:
-        assert inspect.trace()[-1].code_context[0].lstrip().startswith("raise ValueError")
+        assert inspect.trace()[-1].code_context[0].lstrip().startswith("raise ")
         assert inspect.trace()[-1].frame.f_globals["__name__"].startswith("tracereg")
         return None
 

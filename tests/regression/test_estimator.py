@@ -266,3 +266,20 @@ def test_formula_and_arrays_agree(data):
 def test_bad_options_are_refused(rng, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         RRR(*simulate(rng)[:2]).fit(**options)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("options", [{}, {"scaling": "standardize"}, {"ridge": "auto"}])
+def test_many_responses_in_strips_give_the_ordinary_fit(rng, monkeypatch, intercept, options):
+    Y, X, _ = simulate(rng, 25, 4, 300, 2, "unequal", size=9)
+    Y[:, 5], X[3, 0] = 0.1, np.nan
+    arguments = Y, np.c_[X, X[:, 1]], rng.random(25), intercept, rng.uniform(1, 2, 25)
+    monkeypatch.setattr("tracereg.linalg.columns.CHUNK_CELLS", 2000)
+    strips = RRR(*arguments).fit(**options)
+    monkeypatch.setattr("tracereg.regression.rows._MANY_RESPONSES", 1000)
+    whole = RRR(*arguments).fit(**options)
+    assert_allclose(strips.params, whole.params, atol=1e-9)
+    assert str(strips.summary()) == str(whole.summary())
+    assert_allclose(strips.rank_test(), whole.rank_test())
+    if not whole.ridge:
+        assert_allclose(strips.bse, whole.bse, atol=1e-9)

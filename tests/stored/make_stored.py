@@ -22,7 +22,7 @@ def cases():
         from_formula, formula, data = make(np.random.default_rng(0))
         yield make.__name__, from_formula(formula, data), {"rank": 1}, data
     data = tr.datasets.grunfeld()[:80]
-    formula = "log(invest) + np.sqrt(value) ~ ns(capital, 3) + C(firm, Sum) + Condition(scale(year))"
+    formula = "log(invest) + np.log(value) ~ ns(capital, 3) + C(firm, Sum) + Condition(scale(year))"
     clustered = {"cov_type": "cluster", "cov_kwds": {"groups": "year"}}
     yield "splines", tr.rsc(formula, data), clustered, data
 
@@ -34,7 +34,11 @@ if __name__ == "__main__":
     for name, model, options, data in cases():
         results = model.fit(**options)
         results.save(folder / f"{name}.npz")
-        values = {"predict": results.predict(data[:3]), "resid": results.resid[:3], "bse": results.bse}
+        values = {
+            "predict": results.predict(data[:3]),
+            "resid": results.resid[:3],
+            "bse": results.bse,
+        }
         expected[name] = {key: value.to_numpy().tolist() for key, value in values.items()}
     (folder / "splines.pickle").write_bytes(pickle.dumps(results, protocol=4))
     (folder / "expected.json").write_text(json.dumps(expected))

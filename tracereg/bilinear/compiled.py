@@ -6,6 +6,9 @@ from typing import Any
 
 from tracereg.linalg.threads import parallel_map, pieces
 
+# An operation in a compiled loop takes about this many of those in a matrix product.
+_SLOWER = 8
+
 
 @cache
 def compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,4 +31,6 @@ def run_in_slices(loop: Callable[..., None], count: int, work: float, *arguments
     The loop must write only to its own slice, so that the number of threads changes no result.
     """
     kernel = compiled(loop)
-    parallel_map(lambda part: kernel(part.start, part.stop, *arguments), pieces(count, work, 8))
+    parallel_map(
+        lambda part: kernel(part.start, part.stop, *arguments), pieces(count, _SLOWER * work, 8)
+    )

@@ -16,6 +16,7 @@ from tracereg.bilinear.tasks import TaskMoments, WhitenedTasks
 from tracereg.linalg.arrays import EPS, Array
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.lowrank import LowRank, svd_of_product
+from tracereg.linalg.threads import blas_for
 
 # A component that was asked for and has collapsed is given this share of its least-squares size.
 _TOKEN = 0.1
@@ -35,10 +36,11 @@ class MaskFit:
 def fit_tasks(moments: TaskMoments, request: Request) -> MaskFit:
     """Fit all tasks at once, from their sufficient statistics."""
     limit = rank_limit(moments.cross.shape[1], request.rank, spare=1)
-    tasks = WhitenedTasks.of(moments)
-    found = solve(partial(SweepSolver, tasks), request)
-    while found.best.collapsed:
-        found = solve(partial(SweepSolver, tasks), replace(request, rank=found.best.rank - 1))
+    with blas_for(moments.cross.shape[1]):
+        tasks = WhitenedTasks.of(moments)
+        found = solve(partial(SweepSolver, tasks), request)
+        while found.best.collapsed:
+            found = solve(partial(SweepSolver, tasks), replace(request, rank=found.best.rank - 1))
     fit, p, aliased = found.best, moments.predictors, np.count_nonzero(tasks.axes, axis=1) == 0
     loadings = (tasks.axes @ fit.loadings.mean)[:p, :-1]
     matrix = _decomposed(loadings, fit.scores.mean)

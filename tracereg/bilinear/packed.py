@@ -6,6 +6,7 @@ halves both that work and the memory.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -13,9 +14,12 @@ import numpy as np
 
 from tracereg.bilinear.compiled import run_in_slices
 from tracereg.linalg.arrays import Array
+from tracereg.linalg.columns import chunks
+from tracereg.linalg.threads import parallel_map
 
 # Groups solved side by side, so that the innermost loops run on the processor's vector units.
-_LANES = 32
+# With 32 or fewer the compiler unrolls those loops instead, which is half as fast.
+_LANES = 64
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,11 @@ def outer(vectors: Array) -> Array:
     return vectors.take(index.row, axis=1) * vectors.take(index.column, axis=1)
 
 
+def _in_chunks(job: Callable[[slice], object], groups: int, entries: int) -> None:
+    """The unpacked temporaries of a chunk stay in the cache."""
+    parallel_map(job, list(chunks(groups, 8 * entries)))
+
+
 @dataclass(frozen=True)
 class PackedGaussians:
     """Independent Gaussian vectors: means (groups, k), packed covariances and second moments."""
@@ -63,11 +72,19 @@ class PackedGaussians:
 
     @classmethod
     def of(cls, mean: Array, cov: Array) -> PackedGaussians:
-        return cls(mean, cov, cov + outer(mean))
+        moments = np.empty_like(cov)
+        _in_chunks(lambda part: np.add(cov[part], outer(mean[part]), out=moments[part]), *cov.shape)
+        return cls(mean, cov, moments)
 
     def mapped(self, matrix: Array) -> PackedGaussians:
         """The distributions of ``x @ matrix``."""
-        return self.of(self.mean @ matrix, pack(matrix.T @ unpack(self.cov) @ matrix))
+        cov = np.empty((len(self.mean), len(triangle(matrix.shape[1]).row)))
+
+        def turn(part: slice) -> None:
+            cov[part] = pack(matrix.T @ unpack(self.cov[part]) @ matrix)
+
+        _in_chunks(turn, *self.cov.shape)
+        return self.of(self.mean @ matrix, cov)
 
     def variances(self, directions: Array) -> Array:
         """Variances of ``x @ directions``, (groups, directions)."""

@@ -23,6 +23,7 @@ MAX_UNKNOWNS = 6_000
 
 # The most steps of the current size that an unfinished fit is expected to have left in it.
 _FORESIGHT = 30
+_ROUT = 50 * MARGIN
 
 
 class Fit(Protocol):
@@ -162,6 +163,8 @@ def _contest(solver: Solver[F], fit: F, bar: float, request: Request) -> F:
         to_come = change * min(ahead, _FORESIGHT)
         lead = bar - request.score(fit)
         plain = last_change and to_come < (lead / _FORESIGHT if lead > 0 else -lead)
+        # A component that has won by far need not be polished before the next is tried.
+        plain = plain or (request.penalty is None and lead > max(_ROUT, 3 * change))
         if plain or abs(last.deviance - fit.deviance) <= solver.tolerance:
             break
     return fit

@@ -10,6 +10,7 @@ from scipy.linalg import block_diag
 from tracereg.bilinear.packed import pack, triangle, unpack
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import chunks
+from tracereg.linalg.threads import parallel_map, product
 from tracereg.linalg.whitening import whitener
 
 
@@ -33,7 +34,7 @@ class TaskMoments:
 
     def scores(self, coefficients: Array) -> Array:
         """The cross-products of each task's residuals, given (tasks, p) coefficients."""
-        return self.cross - (self.gram @ coefficients[:, :, None])[:, :, 0]
+        return self.cross - product(self.gram, coefficients[:, :, None])[:, :, 0]
 
     def rss(self, coefficients: Array) -> float:
         explained = np.vdot(self.cross + self.scores(coefficients), coefficients)
@@ -69,8 +70,11 @@ class WhitenedTasks:
         own = whitener(pooled[:p, :p])
         axes = block_diag(own, whitener(pooled[p:, p:]))
         packed = np.empty((len(moments.gram), len(triangle(axes.shape[1]).row)))
-        for part in chunks(len(packed), pooled.size):
+
+        def whiten(part: slice) -> None:
             packed[part] = pack(axes.T @ moments.gram[part] @ axes)
+
+        parallel_map(whiten, list(chunks(len(packed), pooled.size)))
         kept = own.shape[1]
         centred = np.sum((axes.T @ pooled @ axes)[:kept, kept:] ** 2) > kept - 1e-8
         return cls(moments, axes, kept, packed, moments.cross @ axes, bool(centred))
@@ -83,10 +87,10 @@ class WhitenedTasks:
         """Each task's E[L' G L], (tasks, r, r), from the moments E[L_ik L_jl] as (p, r, p, r)."""
         pairs = pack((moment + moment.transpose(2, 1, 0, 3)).transpose(1, 3, 0, 2))
         pairs *= triangle(self.width).multiplicity / 2
-        return unpack(self.packed @ pack(pairs.transpose(2, 0, 1)))
+        return unpack(product(self.packed, pack(pairs.transpose(2, 0, 1))))
 
     def across(self, weights: Array) -> Array:
         """The sum over tasks of the Kronecker product of G and (r, r) weights, (p * r, p * r)."""
         size = self.width * weights.shape[1]
-        sums = unpack(unpack(pack(weights).T @ self.packed).transpose(1, 2, 0))
+        sums = unpack(unpack(product(self.packed.T, pack(weights)).T).transpose(1, 2, 0))
         return sums.transpose(0, 2, 1, 3).reshape(size, size)

@@ -79,8 +79,7 @@ def sort_cells(
     """Observations in the grid's order, and where each stood in the input if it has moved."""
     row, column = np.asarray(row, np.int64), np.asarray(column, np.int64)
     key = row * shape[1] + column
-    order = slice(None) if np.all(key[1:] >= key[:-1]) else np.argsort(key)
+    moved = None if np.all(key[1:] >= key[:-1]) else np.argsort(key)
+    order = slice(None) if moved is None else moved
     grid = Grid(np.ascontiguousarray(row[order]), np.ascontiguousarray(column[order]), shape)
-    return Cells(grid, value[order], weight[order], exog[order]), None if isinstance(
-        order, slice
-    ) else order
+    return Cells(grid, value[order], weight[order], exog[order]), moved

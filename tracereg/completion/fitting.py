@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
@@ -14,13 +16,17 @@ from tracereg.completion.options import Options
 from tracereg.completion.spectral import fit_spectral
 from tracereg.completion.variational import fit_variational
 from tracereg.linalg.arrays import Array
+from tracereg.linalg.threads import serial_blas
 from tracereg.progress import track
 
 
 def fit_cells(cells: Cells, options: Options, progress: bool = False) -> Fit:
     if options.method == "spectral":
         return fit_spectral(cells, options)
-    fit = fit_variational(cells, options, progress)
+    # Only the products with a large dense table gain from BLAS's own threads.
+    is_large = cells.grid.dense and prod(cells.grid.shape) > 300_000
+    with nullcontext() if is_large else serial_blas():
+        fit = fit_variational(cells, options, progress)
     if not fit.converged:
         warn_unconverged(fit.sweeps)
     if fit.capped:

@@ -77,6 +77,12 @@ class Selected:
 Block: TypeAlias = Array | Product | Selected
 
 
+def _narrowed(block: Any, span: slice) -> Block:
+    if isinstance(block, Selected):
+        return Selected(_narrowed(block.block, span), block.rows)
+    return block[:, span]
+
+
 @record("columns")
 class Columns:
     """Blocks of columns with the same rows, which may be views of the user's data."""
@@ -98,6 +104,15 @@ class Columns:
     def take(self, rows: Array) -> Columns:
         """The rows at these positions."""
         return Columns(tuple(Selected(block, rows) for block in self.blocks), len(rows))
+
+    def narrowed(self, wanted: slice) -> Columns:
+        """A range of the columns, which must be plain numbers."""
+        blocks = (
+            _narrowed(block, slice(max(wanted.start - span.start, 0), wanted.stop - span.start))
+            for span, block in self.spans()
+            if span.start < wanted.stop and wanted.start < span.stop
+        )
+        return Columns(tuple(blocks), self.length)
 
     def spans(self) -> Iterator[tuple[slice, Block]]:
         """Each block with the columns that it fills."""

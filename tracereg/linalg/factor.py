@@ -184,6 +184,15 @@ def _by_rotation(data: Columns, weights: Array | None, part: slice) -> Factor:
     return Factor(count, weight, log_weight, first + mean, root)
 
 
+def cross_products(rows: Array) -> Array:
+    """``rows.T @ rows``, on several threads if that pays."""
+    count, width = rows.shape
+    parts = [
+        rows[part] for part in pieces(count, count * width**2, min(count // (2 * width + 1), 4))
+    ]
+    return reduce(iadd, parallel_map(lambda part: part.T @ part, parts))
+
+
 def triangularize(rows: Array) -> Array:
     """Upper-triangular rows with the same cross-products. May overwrite its argument."""
     if rows.shape[0] > rows.shape[1] > 0:

@@ -10,11 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from itertools import pairwise
-from threading import Lock
+from threading import Lock, current_thread
 from typing import Any, TypeVar
 
+import numpy as np
 import scipy.linalg  # noqa: F401 (its BLAS must be loaded before the libraries are listed)
 from threadpoolctl import ThreadpoolController
+
+from tracereg.linalg.arrays import Array
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -57,7 +60,7 @@ def serial_blas() -> Iterator[int]:
     """Hold BLAS to one thread, and give the number that it was allowed. Also a decorator."""
     _hold.change(1)
     try:
-        yield min(_hold.settings, default=os.cpu_count() or 1)
+        yield min(_hold.settings or [os.cpu_count() or 1])
     finally:
         _hold.change(-1)
 
@@ -75,9 +78,27 @@ def pieces(length: int, work: float, most: int = _MOST_PIECES) -> list[slice]:
     return [slice(a * length // count, b * length // count) for a, b in pairwise(range(count + 1))]
 
 
+@cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """One for each process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(threads, thread_name_prefix=__name__)
+
+
 def parallel_map(job: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """On as many threads as BLAS may use, so that the limits set by joblib or Dask hold."""
-    if len(items) < 2:
-        return list(map(job, items))
-    with serial_blas() as threads, ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(job, items))
+    # A worker that waited for other workers could wait for ever.
+    if len(items) > 1 and not current_thread().name.startswith(__name__):
+        with serial_blas() as threads:
+            if threads > 1:
+                return list(_pool(os.getpid(), threads).map(job, items))
+    return list(map(job, items))
+
+
+def product(left: Array, right: Array) -> Array:
+    """``left @ right`` in pieces along the longest side of ``left``, or along a stack of them."""
+    parts = pieces(max(left.shape[:2]) if left.ndim == 2 else len(left), 10 * left.size, most=4)
+    if left.ndim == 3:
+        return np.concatenate(parallel_map(lambda part: left[part] @ right[part], parts))
+    if len(left) >= left.shape[1]:
+        return np.concatenate(parallel_map(lambda part: left[part] @ right, parts))
+    return np.sum(parallel_map(lambda part: left[:, part] @ right[part], parts), axis=0)

@@ -22,7 +22,6 @@ from tracereg.regression.available import Available
 from tracereg.regression.clusters import with_clusters
 from tracereg.regression.estimator import Coefficients, solve
 from tracereg.regression.fit import Fit
-from tracereg.regression.projection import project
 from tracereg.regression.rows import (
     CLUSTERS,
     FOLD_GROUPS,
@@ -58,7 +57,7 @@ def replicate(
 def _refit(sample: Training, fit: Fit) -> Coefficients:
     if fit.sizes.holes:
         return _available(sample.in_memory("bootstrap()"), fit).fit(fit.options)[0].coefficients
-    projection = project(sample.factor(), fit.coefficients.layout)
+    projection = sample.projection(fit.coefficients.layout)
     if sample.has(CLUSTERS) and fit.options.rank == "auto":
         projection = with_clusters(projection, sample)
     return solve(projection, fit.options, sample.split).coefficients

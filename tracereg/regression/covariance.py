@@ -117,8 +117,10 @@ def covariance_of(solution: Solution) -> Covariance | None:
     if spectrum.ridge or not projection.df or projection.is_wide:
         return None
     basis = replace(basis_of(projection), scores=spectrum.left[:, : solution.choice.rank])
-    weights = spectrum.scaling.weights(solution.directions)
-    through = np.linalg.qr(projection.residual @ weights, mode="r") @ loadings.T
+    rank, weights = solution.choice.rank, loadings
+    if spectrum.scaling_name:
+        weights = spectrum.scaling.weights(spectrum.right(rank) * solution.signs)
+    through = np.linalg.qr(spectrum.residual_along(rank) * solution.signs, mode="r") @ loadings.T
     noise = np.stack([projection.residual_norms, column_norms(through)]) ** 2 / projection.df
     mean = solution.coefficients.response_mean
     return Covariance(basis, weights, loadings, noise, projection.response, mean)

@@ -83,14 +83,14 @@ def coefficients_of(projection: Projection, weights: Array, loadings: Array) -> 
 
 @dataclass(frozen=True)
 class Solution:
-    """``options`` are those in force, and ``directions`` the kept right singular vectors."""
+    """``options`` are those in force, and ``signs`` turn the kept singular vectors."""
 
     options: Options
     spectrum: Spectrum
     choice: Choice
     tuning: Tuning | None
     shrinkage: Array
-    directions: Array
+    signs: Array
     coefficients: Coefficients
 
 
@@ -101,12 +101,11 @@ def solve(projection: Projection, options: Options, splitter: Splitter) -> Solut
     spectrum = decompose(projection, options.scaling, *ridge)
     choice = _choose(spectrum, options, tuning)
     factors = shrinkage(spectrum.values, choice.rank, soft=bool(tuning and tuning.soft))
-    directions = spectrum.right(choice.rank)
-    loadings = spectrum.scaling.loadings(directions)
+    loadings = spectrum.scaling.loadings(spectrum.right(choice.rank))
     signs = component_signs(_unitless(loadings, spectrum))
     weights = spectrum.coefficients(choice.rank) * (factors * signs)
     coefficients = coefficients_of(projection, weights, loadings * signs)
-    return Solution(options, spectrum, choice, tuning, factors, directions * signs, coefficients)
+    return Solution(options, spectrum, choice, tuning, factors, signs, coefficients)
 
 
 def _unitless(loadings: Array, spectrum: Spectrum) -> Array:

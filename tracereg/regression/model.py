@@ -27,7 +27,7 @@ from tracereg.regression.available import Available
 from tracereg.regression.clusters import with_clusters
 from tracereg.regression.fit import Fit, fit_regression
 from tracereg.regression.options import Options, seed_of
-from tracereg.regression.projection import Layout, Projection, project
+from tracereg.regression.projection import Layout, Projection
 from tracereg.regression.results import RegressionResults
 from tracereg.regression.rows import (
     CLUSTERS,
@@ -137,9 +137,7 @@ class ReducedRankRegression:
             raise ValueError("Y has no columns.")
         available = self._read_available(layout) if missing == "available" else None
         with self._threads():
-            self._data: Projection | Available = available or project(
-                self._training.factor(), layout
-            )
+            self._data: Projection | Available = available or self._training.projection(layout)
 
     def _threads(self) -> AbstractContextManager:
         width = sum(len(coding.names) for coding in self._design.codings.values())

@@ -65,7 +65,7 @@ def _for_independent_rows(spectrum: Spectrum, kept: int) -> float:
     along = variance_along(spectrum, kept)
     # Relative to the variance along the component, white noise reaches higher than any other.
     square = along * white_edge(rows, columns).quantile(level(spectrum, _TESTS[1][1]), df)
-    in_doubt = spectrum.residual.size <= _CHEAP or value**2 < square
+    in_doubt = min(df, columns) * columns <= _CHEAP or value**2 < square
     # Where almost all the noise has gone with the kept components, the rest would be rounded away.
     if in_doubt and square > floor**2 and along * df > 1e-11 * spectrum.rss[-1]:
         variances = _population(_eigenvalues(spectrum, kept), df)
@@ -90,13 +90,13 @@ def noise_level(spectrum: Spectrum) -> float:
 
 
 def variance_along(spectrum: Spectrum, component: int) -> float:
-    along = spectrum.residual @ spectrum.right(component + 1, component)[:, 0]
+    along = spectrum.residual_along(component + 1, component)[:, 0]
     return max(float(along @ along), spectrum.floor**2 / 1e6) / spectrum.df
 
 
 def _eigenvalues(spectrum: Spectrum, kept: int) -> Array:
     """The q − kept eigenvalues of the residual covariance outside the kept components."""
-    inside = spectrum.residual @ spectrum.right(kept)
+    inside = spectrum.residual_along(kept)
     products = spectrum.residual_products - inside @ inside.T
     values = np.zeros(spectrum.q - kept)
     found = np.linalg.eigvalsh(products)[::-1][: min(len(values), spectrum.df)]

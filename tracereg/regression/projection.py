@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -28,13 +29,25 @@ class Layout:
         return self.conditions + self.predictors
 
 
+@record("row_products")
+class RowProducts:
+    """``R @ R.T`` for the projected and then the residual rows R, as they are and standardized.
+
+    For very many responses this is all that is kept of the residuals.
+    """
+
+    plain: Array
+    standardized: Array
+
+
 @record("projection")
 class Projection:
     """``[Z X Y]`` in an orthonormal basis that spans Z, then X, and then the residuals.
 
     ``design`` and ``response`` hold the coordinates in the first two parts. ``kept`` are the
     columns of ``[Z X]`` that are not aliased; ``design[:, kept]`` is triangular. ``norms`` are
-    those of all the centred columns, and zero for constants. ``by_cluster`` sums to `projected`.
+    those of all the centred columns, and zero for constants. ``residual`` is an array or
+    `RowProducts`, and ``by_cluster`` sums to `projected`.
     """
 
     layout: Layout
@@ -46,7 +59,8 @@ class Projection:
     kept: Array
     design: Array
     response: Array
-    residual: Array
+    residual: Any
+    residual_norms: Array
     by_cluster: Array | None = None
 
     @cached_property
@@ -83,10 +97,6 @@ class Projection:
     @property
     def response_norms(self) -> Array:
         return self.norms[self.layout.width :]
-
-    @cached_property
-    def residual_norms(self) -> Array:
-        return column_norms(self.residual)
 
     @cached_property
     def response_floor(self) -> Array:
@@ -159,4 +169,5 @@ def project(factor: Factor, layout: Layout) -> Projection:
         design=root[: len(kept), :width],
         response=root[: len(kept), width:],
         residual=residual,
+        residual_norms=column_norms(residual),
     )

@@ -9,7 +9,6 @@ import numpy as np
 from tracereg.linalg.arrays import EPS, Array
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.edges import largest_root_tail, white_edge
-from tracereg.linalg.lowrank import left_singular
 from tracereg.regression.noise import flipped, variance_along
 from tracereg.regression.projection import Projection
 from tracereg.regression.spectrum import Spectrum, decompose
@@ -76,10 +75,11 @@ def _by_rotation(spectrum: Spectrum, rank: int) -> float:
 
 def _rotated_ratios(spectrum: Spectrum, rank: int) -> Array:
     """Under the null, the remaining projected rows are a random subspace of all the noise rows."""
-    right, rows = spectrum.right(rank), spectrum.k - rank
-    noise = np.vstack([spectrum.target, spectrum.residual])
-    found = left_singular(noise - noise @ right @ right.T)[1][: rows + spectrum.df]
-    squares = np.pad(found**2, (0, rows + spectrum.df - len(found)))
+    rows, values = spectrum.k - rank, spectrum.values[rank : spectrum.usable]
+    inside, outside = np.hsplit(spectrum.residual_along(spectrum.usable), [rank])
+    rest, cross = spectrum.residual_products - inside @ inside.T, outside * values
+    found = np.linalg.eigvalsh(np.block([[np.diag(values**2), cross.T], [cross, rest]]))[::-1]
+    squares = np.maximum(np.r_[found, np.zeros(rows + spectrum.df)][: rows + spectrum.df], 0)
     rng, ratios = np.random.default_rng(0), []
     for batch in chunks(_DRAWS, len(squares) * rows):
         draws = rng.standard_normal((batch.stop - batch.start, len(squares), rows))

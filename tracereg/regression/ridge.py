@@ -59,9 +59,7 @@ def _relevance(projection: Projection, scaling: Scaling) -> Array:
     if not projected.any():
         return np.ones(projection.layout.predictors)
     left_over = penalties[:, None] / (squares + penalties[:, None])
-    rss = left_over @ column_norms(projected.T) ** 2 + np.sum(
-        scaling.apply(projection.residual) ** 2
-    )
+    rss = left_over @ column_norms(projected.T) ** 2 + scaling.residual_squares(projection)
     deviance = (projection.rank + projection.df) * np.log(rss) - np.log(left_over).sum(axis=1)
     gain = basis.values / (squares + penalties[deviance.argmin()])
     right = basis.right * projection.deviations[:, None]

@@ -19,12 +19,15 @@ from tracereg.linalg.factor import Factor, compress, merge
 from tracereg.progress import track
 from tracereg.records import record
 from tracereg.regression.options import Options
+from tracereg.regression.projection import Layout, Projection, project
+from tracereg.regression.wide import project_strips
 
 RESPONSE, PREDICTORS, CONDITION, OFFSET = "response", "predictors", "condition", "offset"
 FOLD_GROUPS, CLUSTERS = "fold_groups", "clusters"
 
 # Long data go to folds in short runs of rows, which memory serves far faster than single rows.
 _MOST_RUNS = 10_000
+_MANY_RESPONSES = 200
 _WITNESS_CELLS = 20_000
 
 
@@ -108,7 +111,13 @@ class Training:
             raise ValueError(f"At least two groups are needed, but every row is in {levels[0]!r}.")
         return pd.Index(pd.factorize(levels, sort=True)[1])
 
-    def factor(self) -> Factor:
+    def projection(self, layout: Layout) -> Projection:
+        rows = self.rows
+        if isinstance(rows, Encoded) and rows[RESPONSE].width > max(2 * len(rows), _MANY_RESPONSES):
+            return project_strips(design_of(rows), response_of(rows), rows.weights, layout)
+        return project(self._factor(), layout)
+
+    def _factor(self) -> Factor:
         (factor,) = self.rows.reduce(partial(_factors, None, 1), _merge_each)
         if not factor.count:
             raise ValueError("No row is complete in the columns that the model uses.")

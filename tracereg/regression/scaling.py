@@ -9,7 +9,7 @@ import numpy as np
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.lowrank import svd
-from tracereg.regression.projection import Projection
+from tracereg.regression.projection import Projection, RowProducts
 
 SCALINGS = (None, "standardize", "whiten")
 # A combination of responses that is predicted exactly gets a large weight, not an infinite one.
@@ -27,6 +27,11 @@ class Scaling:
         if self.forward is None:
             return responses
         return responses * self.forward if self.forward.ndim == 1 else responses @ self.forward
+
+    def residual_squares(self, projection: Projection) -> float:
+        is_diagonal = self.forward is None or self.forward.ndim == 1
+        rows = projection.residual_norms[None] if is_diagonal else projection.residual
+        return float(np.sum(self.apply(rows) ** 2))
 
     def weights(self, directions: Array) -> Array:
         """The combinations of the responses that directions in the scaled space stand for."""
@@ -54,18 +59,24 @@ def scaling_for(projection: Projection, name: str | None) -> Scaling:
 
 def _whitening(projection: Projection, standard: Scaling) -> Scaling:
     """Two steps: combinations that never vary are dropped, and the others get unit noise."""
+    if isinstance(projection.residual, RowProducts):
+        raise _too_many(projection)
     projected, residual = map(standard.apply, (projection.projected, projection.residual))
     total = svd(np.vstack([projected, residual]))
     floor = 100 * column_norms(standard.apply(projection.response_floor[None, :]).T)[0]
     total = total.truncate(int(np.count_nonzero(total.values > floor)))
     if total.rank > projection.df:
-        raise ValueError(
-            f"scaling='whiten' needs as many residual degrees of freedom as responses; there are "
-            f"{projection.df} for {len(projection.response_norms)}. Use scaling='standardize'."
-        )
+        raise _too_many(projection)
     noise = svd(total.left[len(projected) :])
     deviations = np.maximum(noise.values, _LEAST_NOISE) / np.sqrt(max(projection.df, 1))
     return Scaling(
         standard.weights(total.right / total.values @ noise.right / deviations),
         standard.loadings(total.right * total.values @ noise.right * deviations),
+    )
+
+
+def _too_many(projection: Projection) -> ValueError:
+    return ValueError(
+        f"scaling='whiten' needs as many residual degrees of freedom as responses; there are "
+        f"{projection.df} for {len(projection.response_norms):,}. Use scaling='standardize'."
     )

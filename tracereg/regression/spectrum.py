@@ -9,9 +9,9 @@ import numpy as np
 
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array
+from tracereg.linalg.factor import cross_products
 from tracereg.linalg.lowrank import left_singular
-from tracereg.linalg.threads import parallel_map, pieces
-from tracereg.regression.projection import Projection
+from tracereg.regression.projection import Projection, RowProducts
 from tracereg.regression.ridge import Ridge
 from tracereg.regression.scaling import Scaling, scaling_for
 
@@ -20,8 +20,8 @@ from tracereg.regression.scaling import Scaling, scaling_for
 class Spectrum:
     """All that a rank rule may look at.
 
-    ``target`` is the matrix whose singular values are cut, and ``residual`` has the cross-products
-    of the residuals. Both are in the scaled responses. ``values`` that are rounding error are zero.
+    ``target`` is the matrix whose singular values are cut, in the scaled responses. ``values`` that
+    are rounding error are zero.
     """
 
     projection: Projection
@@ -29,7 +29,6 @@ class Spectrum:
     scaling: Scaling
     ridge: Ridge | None
     target: Array
-    residual: Array
     left: Array
     values: Array
 
@@ -66,18 +65,28 @@ class Spectrum:
     def rss(self) -> Array:
         """The residual sum of squares of the least-squares fit of each rank from 0."""
         tails = np.r_[np.cumsum(self.values[::-1] ** 2)[::-1], 0]
-        norms = column_norms(self.residual) if self.scaling_name else self.projection.residual_norms
-        return norms @ norms + tails
+        return self.scaling.residual_squares(self.projection) + tails
+
+    @cached_property
+    def _residual(self) -> Array:
+        """The scaled residual rows or, for very many responses, their rows of the products."""
+        kept = self.projection.residual
+        if not isinstance(kept, RowProducts):
+            return self.scaling.apply(kept)
+        return (kept.standardized if self.scaling_name else kept.plain)[self.k :]
 
     @cached_property
     def residual_products(self) -> Array:
         """A matrix with the eigenvalues of the residuals' cross-products, from the shorter side."""
-        rows, columns = self.residual.shape
-        parts = [
-            self.residual[:, x]
-            for x in pieces(columns, rows * rows * columns, columns // (2 * rows))
-        ]
-        return sum(parallel_map(lambda part: part @ part.T, parts))
+        if isinstance(self.projection.residual, RowProducts):
+            return self._residual[:, self.k :]
+        return cross_products(self._residual.T)
+
+    def residual_along(self, stop: int, start: int = 0) -> Array:
+        """The residual rows times right singular vectors of a least-squares fit."""
+        if isinstance(self.projection.residual, RowProducts):
+            return self._residual[:, : self.k] @ self.left[:, start:stop] / self.values[start:stop]
+        return self._residual @ self.right(stop, start)
 
     def right(self, stop: int, start: int = 0) -> Array:
         """Right singular vectors, made on demand because there may be very many responses."""
@@ -108,8 +117,7 @@ def decompose(
     left, values = left_singular(target)
     if (values <= _floor(projection, scaling)).any():
         values[_numerical_rank(projection) :] = 0
-    residual = scaling.apply(projection.residual)
-    return Spectrum(projection, scaling_name, scaling, ridge, target, residual, left, values)
+    return Spectrum(projection, scaling_name, scaling, ridge, target, left, values)
 
 
 def _floor(projection: Projection, scaling: Scaling) -> float:

@@ -12,11 +12,10 @@ from tracereg.bilinear.estimates import cut_of
 from tracereg.bilinear.gradient import residual_spectrum
 from tracereg.bilinear.ranks import MARGIN, Candidates, Request, Search, rank_limit, solve
 from tracereg.linalg.arrays import EPS, Array
-from tracereg.linalg.columns import chunks
 from tracereg.linalg.lowrank import LowRank, svd, svd_of_product
-from tracereg.linalg.whitening import r_factor
 from tracereg.trace.covariates import Covariates, TraceFit
 from tracereg.trace.ridge import RidgeFit, tuned_ridge
+from tracereg.trace.stack import Stack
 from tracereg.trace.tangent import TangentFit, TangentSolver, leaves_signal
 
 # Ridge costs the cube of the smaller of rows and entries. Up to the first size it is always tried,
@@ -30,56 +29,44 @@ _WORTH = 0.5
 
 @dataclass(frozen=True)
 class _Problem:
-    """The data less the covariates, with the rows and columns of each matrix divided by scales."""
+    """The data less the covariates."""
 
-    X: Array
+    stack: Stack
     y: Array
-    probes: Array
     covariates: Covariates
-    row_scales: Array
-    column_scales: Array
 
     def in_units(self, matrix: LowRank) -> LowRank:
-        left = matrix.left * matrix.values / self.row_scales[:, None]
-        return svd_of_product(left, matrix.right / self.column_scales[:, None])
-
-    def rescale(self, rows: Array, columns: Array) -> _Problem:
-        """Divide further. X is a working copy, which is changed in place to save another."""
-        for array in (self.X, self.probes):
-            array *= 1 / np.outer(rows, columns)
-        rows, columns = self.row_scales * rows, self.column_scales * columns
-        return replace(self, row_scales=rows, column_scales=columns)
+        left = matrix.left * matrix.values / self.stack.row_scales[:, None]
+        return svd_of_product(left, matrix.right / self.stack.column_scales[:, None])
 
 
 @dataclass(frozen=True)
 class _Estimate:
+    """What lies ``beyond`` the matrix is in a fit's residuals, or is the components pruned."""
+
     matrix: LowRank
     leaked: Array
     used_dof: float
     deviance: float
     candidates: Candidates
     converged: bool
+    beyond: TangentFit | LowRank
     ridge_share: float = 0.0
-    pruned: LowRank | None = None
 
 
 def fit_matrices(X: Array, y: Array, covariates: Covariates, request: Request) -> TraceFit:
     """Fit ``y = covariates + <X, A> + noise`` for (n, m1, m2) predictors."""
     _, m1, m2 = X.shape
     limit = rank_limit(m1 + m2, request.rank)
-    (X, probes), (y, scores) = covariates.split(X), covariates.split(y)
-    problem, best = _best_scaling(
-        _Problem(X, y, probes, covariates, np.ones(m1), np.ones(m2)), request
-    )
-    dense, matrix = best.matrix.dense(), problem.in_units(best.matrix)
-    resid, units = y - np.tensordot(X, dense), np.outer(problem.row_scales, problem.column_scales)
-    if best.pruned is None:
-        gradient = np.tensordot(resid, X, 1) * units
-        rest = residual_spectrum(
-            matrix, gradient, lambda D: np.sum(np.tensordot(X, D * units) ** 2)
-        )
+    y, scores = covariates.split(y)
+    problem, best = _best_scaling(_Problem(Stack.of(X, covariates), y, covariates), request)
+    stack, dense, matrix = problem.stack, best.matrix.dense(), problem.in_units(best.matrix)
+    if isinstance(best.beyond, TangentFit):
+        rss, fitted, units = best.beyond.rss, best.beyond.stack, stack.units
+        pull = best.beyond.pull * units
+        rest = residual_spectrum(matrix, pull, lambda D: np.sum(fitted.times(D * units) ** 2))
     else:
-        rest = problem.in_units(best.pruned).values
+        rss, rest = np.sum((y - stack.times(dense)) ** 2), problem.in_units(best.beyond).values
     cut = cut_of(
         matrix.values,
         rest,
@@ -88,9 +75,9 @@ def fit_matrices(X: Array, y: Array, covariates: Covariates, request: Request) -
         capped=request.rank is None and matrix.rank == limit < min(m1, m2),
         ridge_share=best.ridge_share,
     )
-    scores = scores - np.tensordot(probes, dense)
-    ordinary = covariates.estimate(scores, resid @ resid, best.used_dof, best.leaked)
-    return TraceFit(dense / units, ordinary, cut)
+    scores = scores - np.tensordot(stack.probes, dense)
+    ordinary = covariates.estimate(scores, rss, best.used_dof, best.leaked)
+    return TraceFit(dense / stack.units, ordinary, cut)
 
 
 def _best_scaling(problem: _Problem, request: Request) -> tuple[_Problem, _Estimate]:
@@ -98,17 +85,15 @@ def _best_scaling(problem: _Problem, request: Request) -> tuple[_Problem, _Estim
 
     Shrinkage should treat them alike in the first case and not in the second: the evidence decides.
     """
-    rows, columns = _balance(np.einsum("nij,nij->ij", problem.X, problem.X) / len(problem.y))
-    problem = problem.rescale(rows, columns)
-    balanced = _estimate(problem, request)
+    rows, columns = _balance(problem.stack.squares / len(problem.y))
+    scaled = replace(problem, stack=replace(problem.stack, row_scales=rows, column_scales=columns))
+    balanced = _estimate(scaled, request)
     spread = np.ptp(np.log(rows)) + np.ptp(np.log(columns))
-    if not request.shrinks or spread < np.log(2) or spread > np.log(1e6):
-        return problem, balanced
-    problem = problem.rescale(1 / rows, 1 / columns)
-    plain = _estimate(problem, request)
-    if plain.deviance < balanced.deviance + MARGIN:
-        return problem, plain
-    return problem.rescale(rows, columns), balanced
+    if request.shrinks and np.log(2) <= spread <= np.log(1e6):
+        plain = _estimate(problem, request)
+        if plain.deviance < balanced.deviance + MARGIN:
+            return problem, plain
+    return scaled, balanced
 
 
 def _balance(variances: Array) -> tuple[Array, Array]:
@@ -125,36 +110,26 @@ def _typical_where_zero(values: Array) -> Array:
 
 
 def _estimate(problem: _Problem, request: Request) -> _Estimate:
-    X, y = _shortened(problem.X, problem.y)
-    found = solve(partial(TangentSolver, X, y, problem.covariates.dof), request)
+    stack, y, covariates = problem.stack, problem.y, problem.covariates
+    entries, is_free = stack.squares.size, request.rank is None and request.penalty is None
+    is_tall = len(y) >= 4 * entries and entries <= _CHEAP_RIDGE
+    data = stack.shortened(y) if is_tall else (stack, y)
+    found = solve(partial(TangentSolver, *data, covariates.dof, is_free), request)
     fit = found.best
-    leaked, deviance = fit.covariance(problem.probes), request.score(fit)
-    low = _Estimate(fit.matrix, leaked, fit.used_dof, deviance, found.candidates, found.converged)
-    if request.rank is not None or not request.shrinks or not _ridge_is_worth_trying(problem, fit):
+    ending = request.score(fit), found.candidates, found.converged
+    low = _Estimate(fit.matrix, fit.covariance(), fit.used_dof, *ending, fit)
+    if not (is_free and request.shrinks and _ridge_is_worth_trying(problem, fit)):
         return low
-    flat, covariates = problem.X.reshape(len(problem.y), -1), problem.covariates
-    probes = problem.probes.reshape(-1, flat.shape[1])
-    ridge = tuned_ridge(flat, problem.y, covariates.dof, covariates.leverage, probes)
+    probes = stack.probes.reshape(-1, entries)
+    ridge = tuned_ridge(stack.flat(), y, covariates.dof, covariates.leverage, probes)
     return low if _stands(problem, found, ridge) else _averaged(problem, found, ridge)
 
 
-def _shortened(X: Array, y: Array) -> tuple[Array, Array]:
-    """Tall data as fewer rows with the same cross-products."""
-    entries = X[0].size
-    if len(y) < 4 * entries or entries > _CHEAP_RIDGE:
-        return X, y
-    factor = np.zeros((0, entries + 1))
-    for rows in chunks(len(y), entries, least=8 * entries):
-        block = np.column_stack([X[rows].reshape(-1, entries), y[rows]])
-        factor = r_factor(np.vstack([factor, block]))
-    return np.ascontiguousarray(factor[:, :-1]).reshape(-1, *X.shape[1:]), factor[:, -1].copy()
-
-
 def _ridge_is_worth_trying(problem: _Problem, fit: TangentFit) -> bool:
-    size = min(len(problem.y), problem.X[0].size)
-    if not (problem.X.any() and problem.y.any()) or size > LARGEST_RIDGE:
+    size = min(len(problem.y), problem.stack.squares.size)
+    if not (problem.stack.squares.any() and problem.y.any()) or size > LARGEST_RIDGE:
         return False
-    return size <= _CHEAP_RIDGE or leaves_signal(problem.X, problem.covariates.basis, fit)
+    return size <= _CHEAP_RIDGE or leaves_signal(fit)
 
 
 def _stands(problem: _Problem, found: Search[TangentFit], ridge: RidgeFit) -> bool:
@@ -163,7 +138,7 @@ def _stands(problem: _Problem, found: Search[TangentFit], ridge: RidgeFit) -> bo
     behind = fit.deviance - ridge.deviance
     if not fit.rank:
         return behind < MARGIN
-    if 2 * fit.rank > min(problem.X.shape[1:]):
+    if 2 * fit.rank > min(problem.stack.shape):
         # Near full rank the two differ in little but their priors, so a clear rank outweighs this.
         return 10 * behind < found.tried[fit.rank - 1].deviance - fit.deviance
     # Generalised cross-validation flatters the low-rank fit, so losing on it is telling.
@@ -175,18 +150,21 @@ def _averaged(problem: _Problem, found: Search[TangentFit], ridge: RidgeFit) -> 
     """The average of both fits by their evidence, cut where components no longer matter."""
     low = min(found.tried.values(), key=lambda fit: fit.deviance)
     share = float(expit((low.deviance - ridge.deviance) / _TEMPERATURE))
-    dense = ridge.coefficients.reshape(problem.X.shape[1:])
+    dense = ridge.coefficients.reshape(problem.stack.shape)
     matrix = svd(share * dense + (1 - share) * low.matrix.dense())
     used_dof = share * ridge.used_dof + (1 - share) * low.used_dof
-    parts = np.einsum("nik,ik->nk", problem.X @ matrix.right, matrix.left * matrix.values)
+    by_left = problem.stack.slopes(matrix.left, matrix.right)[:, : matrix.left.size]
+    parts = np.einsum(
+        "nik,ik->nk", by_left.reshape(-1, *matrix.left.shape), matrix.left * matrix.values
+    )
     fitted = np.column_stack([np.zeros(len(parts)), parts.cumsum(axis=1)])
     rss = np.sum((problem.y[:, None] - fitted) ** 2, axis=0)
     scale = max(rss[-1] / max(problem.covariates.dof - used_dof, 1), EPS * rss[0])
     ranks = np.arange(matrix.rank + 1)
     criterion = np.sum((fitted - fitted[:, -1:]) ** 2, axis=0) / scale + _WORTH * ranks
-    leaked = share * ridge.covariance + (1 - share) * low.covariance(problem.probes)
+    leaked = share * ridge.covariance + (1 - share) * low.covariance()
     deviance, candidates = min(low.deviance, ridge.deviance), Candidates(ranks, rss, criterion)
     rank = int(np.argmin(criterion))
     kept = matrix.truncate(rank)
     pruned = LowRank(matrix.left[:, rank:], matrix.values[rank:], matrix.right[:, rank:])
-    return _Estimate(kept, leaked, used_dof, deviance, candidates, found.converged, share, pruned)
+    return _Estimate(kept, leaked, used_dof, deviance, candidates, found.converged, pruned, share)

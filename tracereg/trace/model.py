@@ -19,6 +19,7 @@ from tracereg.formula import (
     read_formula,
 )
 from tracereg.linalg.arrays import Array
+from tracereg.linalg.threads import blas_for
 from tracereg.trace.base import outcome
 from tracereg.trace.closed_form import fit_complete, fit_diagonal
 from tracereg.trace.covariates import Covariates, TraceFit
@@ -194,7 +195,8 @@ class TraceRegression:
                 "Use fewer covariates or more observations."
             )
         engine = self._fit_diagonal if self.structure else self._fit_matrices
-        fit = engine(response(rows), covariates, options, mu or 1.0, (row_cov, column_cov))
+        with blas_for(min(len(rows), sum(map(len, self._labels)))):
+            fit = engine(response(rows), covariates, options, mu or 1.0, (row_cov, column_cov))
         names = with_intercept(exog_names(design), design)
         aliased = list(names[~covariates.axes.any(axis=1)])
         fitted = linear_predictor(rows, fit.coefficients, fit.ordinary.params)

@@ -8,6 +8,7 @@ Laplace's approximation to the evidence, and MacKay's update of the priors.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, cholesky, lapack
@@ -15,8 +16,10 @@ from scipy.linalg import cho_factor, cho_solve, cholesky, lapack
 from tracereg.bilinear.gradient import beyond, with_components
 from tracereg.bilinear.ranks import MAX_UNKNOWNS
 from tracereg.linalg.arrays import Array
-from tracereg.linalg.columns import chunks
+from tracereg.linalg.edges import white_edge
+from tracereg.linalg.factor import cross_products
 from tracereg.linalg.lowrank import LowRank, svd_of_product
+from tracereg.trace.stack import Stack
 
 # The least ridge, relative to the curvature: the factors of a product are not unique.
 _LEAST_RIDGE = 1e-12
@@ -24,6 +27,7 @@ _LEAST_RIDGE = 1e-12
 _EXACT = 1e-20
 # Noise gives a component a squared t of about twice m1 + m2. This many times m1 + m2 is clear.
 _CLEAR = 10
+_LEAST_SIDE = 24
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class TangentFit:
     The posterior covariance of its coordinates is ``root @ root.T`` times the noise variance.
     """
 
+    stack: Stack
+    dof: int
     matrix: LowRank
     resid: Array
     gram: Array
@@ -51,45 +57,74 @@ class TangentFit:
     def rss(self) -> float:
         return float(self.resid @ self.resid)
 
-    def covariance(self, probes: Array) -> Array:
-        """Posterior covariance of the products with (k, m1, m2) matrices, at unit noise."""
-        if not self.rank or not len(probes):
-            return np.zeros((len(probes), len(probes)))
-        slopes = _jacobian(probes, self.matrix)
-        spread = slopes @ self.root
+    @cached_property
+    def pull(self) -> Array:
+        """The direction in which the coefficient matrix would lower the residuals fastest."""
+        return self.stack.pull(self.resid)
+
+    @cached_property
+    def unfitted(self) -> LowRank:
+        return beyond(self.pull, self.matrix)
+
+    def looks_like_noise(self) -> bool:
+        """Whether the pull outside the fit is what independent entries and pure noise would give.
+
+        Trying another component is then futile. Small matrices say too little for this shortcut.
+        """
+        rows, columns = (side - self.rank for side in self.stack.shape)
+        if min(rows, columns) < _LEAST_SIDE:
+            return False
+        squares = self.unfitted.values**2
+        found, expected = (
+            squares.sum() / (rows * columns),
+            self.stack.typical_squares * self.rss / self.dof,
+        )
+        edge = white_edge(rows, columns).quantile(0.02, np.inf) * min(found, expected)
+        return squares[0] < edge and found < expected * (1 + 2.5 * np.sqrt(2 / (rows * columns)))
+
+    def covariance(self) -> Array:
+        """Posterior covariance of the products with the stack's probes, at unit noise."""
+        spread = self.stack.probe_slopes(*_factors(self.matrix)) @ self.root
         return spread @ spread.T
 
 
 @dataclass(frozen=True)
 class TangentSolver:
-    """The moves of a rank search for ``y = <X, A> + noise``, with `dof` independent rows."""
+    """The moves of a rank search for ``y = <X, A> + noise``, with `dof` independent rows.
 
-    X: Array
+    It ``may_skip`` a component that is plainly noise, unless a rank or a penalty asks for it.
+    """
+
+    stack: Stack
     y: Array
     dof: int
+    may_skip: bool
     shrink: bool = True
 
     @property
     def max_rank(self) -> int:
-        return min(*self.X.shape[1:], MAX_UNKNOWNS // sum(self.X.shape[1:]))
+        return min(*self.stack.shape, MAX_UNKNOWNS // sum(self.stack.shape))
 
     @property
     def tolerance(self) -> float:
-        return 1e-3 * sum(self.X.shape[1:]) if self.shrink else 1e-8
+        return 1e-3 * sum(self.stack.shape) if self.shrink else 1e-8
 
     def empty(self) -> TangentFit:
-        _, m1, m2 = self.X.shape
+        m1, m2 = self.stack.shape
         none, empty = np.zeros(0), np.zeros((0, 0))
         matrix = LowRank(np.zeros((m1, 0)), none, np.zeros((m2, 0)))
         deviance = self._misfit(self.y @ self.y)
-        return TangentFit(matrix, self.y, empty, empty, none, none, none, 0.0, deviance)
+        return TangentFit(
+            self.stack, self.dof, matrix, self.y, empty, empty, none, none, none, 0.0, deviance
+        )
 
     def grow(self, fit: TangentFit) -> TangentFit | None:
-        gradient = np.tensordot(fit.resid, self.X, 1)
-        new = beyond(gradient, fit.matrix).truncate(1)
-        if self._exact(fit) or new.values[0] <= _LEAST_RIDGE * np.linalg.norm(gradient):
+        new = fit.unfitted.truncate(1)
+        if self._exact(fit) or new.values[0] <= _LEAST_RIDGE * np.linalg.norm(fit.pull):
             return None
-        image = np.tensordot(self.X, new.dense() / new.values[0])
+        if self.may_skip and fit.looks_like_noise():
+            return None
+        image = self.stack.times(new.dense() / new.values[0])
         matrix = with_components(fit.matrix, new, new.values / (image @ image))
         return self._started(matrix, fit)
 
@@ -98,7 +133,7 @@ class TangentSolver:
         weakest = _coordinates(fit.matrix) * (_components(fit.matrix) == fit.rank - 1)
         variance = np.sum((weakest @ fit.root) ** 2) * fit.rss / max(self.dof - fit.used_dof, 1)
         if fit.matrix.values[-1] ** 2 > _CLEAR * sum(
-            self.X.shape[1:]
+            self.stack.shape
         ) * variance > 0 and not self._exact(fit):
             return None
         return self._started(fit.matrix.truncate(fit.rank - 1), fit)
@@ -129,16 +164,16 @@ class TangentSolver:
 
     def _started(self, matrix: LowRank, parent: TangentFit) -> TangentFit:
         variance = parent.rss / max(self.dof - parent.used_dof, 1)
-        dof_each = min(sum(self.X.shape[1:]), self.dof / (2 * matrix.rank))
+        dof_each = min(sum(self.stack.shape), self.dof / (2 * matrix.rank))
         ridges = self.shrink * variance * dof_each / (4 * matrix.values)
         return self._assessed(matrix, *self._linearized(matrix), ridges)
 
     def _linearized(self, matrix: LowRank) -> tuple[Array, Array]:
-        slopes = _jacobian(self.X, matrix)
+        slopes = self.stack.slopes(*_factors(matrix))
         return slopes, self.y - slopes @ _coordinates(matrix) / 2
 
     def _assessed(self, matrix: LowRank, slopes: Array, resid: Array, ridges: Array) -> TangentFit:
-        gram, gradient = slopes.T @ slopes, slopes.T @ resid
+        gram, gradient = cross_products(slopes), slopes.T @ resid
         component, position = _components(matrix), _coordinates(matrix)
         least = _LEAST_RIDGE * gram.diagonal().max()
         ridges = np.maximum(ridges, least)
@@ -159,7 +194,17 @@ class TangentSolver:
         else:
             deviance, next_ridges = self._misfit(resid @ resid), np.full(matrix.rank, least)
         return TangentFit(
-            matrix, resid, gram, inverse, gradient, ridges, next_ridges, used.sum(), deviance
+            self.stack,
+            self.dof,
+            matrix,
+            resid,
+            gram,
+            inverse,
+            gradient,
+            ridges,
+            next_ridges,
+            used.sum(),
+            deviance,
         )
 
     def _exact(self, fit: TangentFit) -> bool:
@@ -170,16 +215,15 @@ class TangentSolver:
         return self.dof * float(np.log(max(loss / total, _EXACT))) if total else 0.0
 
 
-def leaves_signal(X: Array, covariates: Array, fit: TangentFit, draws: int = 24) -> bool:
+def leaves_signal(fit: TangentFit, draws: int = 24) -> bool:
     """Whether the residuals follow the predictors more closely than those of pure noise would."""
-    noise = np.random.default_rng(0).standard_normal((len(X), draws))
-    noise -= covariates @ (covariates.T @ noise)
-    if fit.rank:
-        slopes = _jacobian(X, fit.matrix)
-        noise -= slopes @ (fit.root @ (fit.root.T @ (slopes.T @ noise)))
-    resid = np.vstack([fit.resid, noise.T])
-    pull = np.sum((resid @ X.reshape(len(X), -1)) ** 2, axis=1) / np.sum(resid**2, axis=1)
-    return bool(pull[0] > pull[1:].mean() + 2.5 * pull[1:].std())
+    if fit.looks_like_noise():
+        return False
+    noise = fit.stack.partialled(np.random.default_rng(0).standard_normal((len(fit.resid), draws)))
+    slopes = fit.stack.slopes(*_factors(fit.matrix))
+    noise -= slopes @ (fit.root @ (fit.root.T @ (slopes.T @ noise)))
+    pulls = np.sum(fit.stack.pull(noise.T) ** 2, axis=(1, 2)) / np.sum(noise**2, axis=0)
+    return bool(np.sum(fit.pull**2) / fit.rss > pulls.mean() + 2.5 * pulls.std())
 
 
 def _halving_ridges(matrix: LowRank, gram: Array, gradient: Array) -> Array:
@@ -195,7 +239,7 @@ def _factors(matrix: LowRank) -> tuple[Array, Array]:
 
 
 def _coordinates(matrix: LowRank) -> Array:
-    """Both factors as one vector, in the order in which `_jacobian` needs no transposition."""
+    """Both factors as one vector, in the order of `Stack.slopes`."""
     left, right = _factors(matrix)
     return np.concatenate([left.ravel(), right.T.ravel()])
 
@@ -209,17 +253,3 @@ def _components(matrix: LowRank) -> Array:
 def _product(coordinates: Array, like: LowRank) -> LowRank:
     left, right = np.split(coordinates, [like.left.size])
     return svd_of_product(left.reshape(-1, like.rank), right.reshape(like.rank, -1).T)
-
-
-def _jacobian(X: Array, matrix: LowRank) -> Array:
-    """Derivatives of each ``<X_i, A>`` in the coordinates, (n, rank * (m1 + m2))."""
-    left, right = _factors(matrix)
-    left, right = np.ascontiguousarray(left.T), np.ascontiguousarray(right)
-    slopes = np.empty((len(X), left.size + right.size))
-    by_left = slopes[:, : left.size].reshape(len(X), -1, matrix.rank)
-    by_right = slopes[:, left.size :].reshape(len(X), matrix.rank, -1)
-    # Both products read each batch while it is in the cache.
-    for rows in chunks(len(X), 8 * X[0].size):
-        np.matmul(X[rows], right, out=by_left[rows])
-        np.matmul(left, X[rows], out=by_right[rows])
-    return slopes
