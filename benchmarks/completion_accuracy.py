@@ -1,6 +1,6 @@
 """Accuracy and coverage of matrix completion, in simulations and on real tables beside peers.
 
-    python benchmarks/completion_accuracy.py [simulations] [tables]
+    python -m benchmarks.completion_accuracy [simulations] [tables]
 
 softImpute takes part if Rscript is on the path and has it.
 """
@@ -12,15 +12,14 @@ import tempfile
 import warnings
 from pathlib import Path
 
-import cmfrec
 import numpy as np
 import pandas as pd
-import scipy.sparse
-from completion_tables import DEVELOPMENT, MIXED, VALIDATION, values_of
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
 import tracereg as tr
+from benchmarks.completion import cmfrec_tuned
+from benchmarks.completion_tables import DEVELOPMENT, MIXED, VALIDATION, values_of
 
 TRAINING, TUNING, TEST = 0, 1, 2
 DESIGNS = [
@@ -73,16 +72,7 @@ def simulations():
 
 
 def tuned_cmfrec(cells):
-    def predict(known, wanted, penalty):
-        matrix = scipy.sparse.coo_matrix((known.value, (known.row, known.column)))
-        model = cmfrec.CMF(lambda_=penalty, verbose=False, nthreads=1).fit(matrix)
-        predicted = model.predict(wanted.row.to_numpy(), wanted.column.to_numpy())
-        return np.nan_to_num(predicted, nan=known.value.mean())
-
-    training, tuning, test = (cells[cells.part == part] for part in (TRAINING, TUNING, TEST))
-    penalties = training.value.std() * np.geomspace(0.1, 60, 10)
-    best = min(penalties, key=lambda x: rmse(predict(training, tuning, x), tuning.value))
-    return predict(cells[cells.part != TEST], test, best)
+    return cmfrec_tuned(cells[cells.part != TEST], cells[cells.part == TEST])
 
 
 def iterative_imputer(cells):

@@ -17,24 +17,26 @@ def cp_regression(y, X, rank):
 
 
 def designs_with_matrices():
-    """Matrix predictors of rank 3, beside peers of which tensorly is given the rank"""
-    for count, side in ((300, 12), (2_000, 64), (20_000, 32)):
+    """Matrix predictors, beside peers of which tensorly is given the rank"""
+    cases = (300, 12, 3), (2_000, 64, 1), (2_000, 64, 3), (2_000, 64, 5), (20_000, 32, 3)
+    for count, side, rank in cases:
         rng = np.random.default_rng(5)
         X = rng.standard_normal((count, side, side))
-        A = rng.standard_normal((side, 3)) @ rng.standard_normal((3, side))
+        A = rng.standard_normal((side, rank)) @ rng.standard_normal((rank, side))
         y, flat = np.tensordot(X, A) + rng.standard_normal(count), X.reshape(count, -1)
         peers = {
-            "tensorly": partial(cp_regression, y, X, 3),
+            "tensorly": partial(cp_regression, y, X, rank),
             "RidgeCV": lambda y=y, flat=flat, A=A: RidgeCV().fit(flat, y).coef_.reshape(A.shape),
         }
-        name, error = f"{count:,} of {side} x {side}", relative_error(A)
+        name, error = f"{count:,} of {side} x {side}, rank {rank}", relative_error(A)
         yield Case(name, partial(_matrix, y, X), peers, error)
-        yield Case(f"{name}, spectral", partial(_matrix, y, X, method="spectral"), {}, error)
+    yield Case("the last, spectral", partial(_matrix, y, X, method="spectral"), {}, error)
     yield Case("predict 20,000 matrices", partial(tr.TraceRegression(y, X).fit().predict, X))
 
 
 def _matrix(y, X, **options):
-    return tr.TraceRegression(y, X).fit(**options).matrix
+    """Without an intercept, because tensorly has none."""
+    return tr.TraceRegression(y, X, intercept=False).fit(**options).matrix
 
 
 def designs_with_tasks():

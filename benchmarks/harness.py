@@ -45,7 +45,7 @@ class R:
             lines += [self.setup, _R_TIMER.format(self.timed, BUDGET, MOST_RUNS, self.value)]
             (Path(folder) / "job.R").write_text("\n".join(lines))
             command = [rscript_with(self.package), "job.R"]
-            subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+            subprocess.run(command, cwd=folder, check=True, capture_output=True)
             seconds, megabytes, rows, *value = np.fromfile(Path(folder) / "out")
         return Measurement(seconds, megabytes, np.reshape(value, (int(rows), -1), order="F"))
 

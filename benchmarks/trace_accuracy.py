@@ -1,6 +1,6 @@
 """The accuracy of TraceRegression and MultiTaskRegression: the figures of docs/trace.md.
 
-python benchmarks/trace_accuracy.py [designs matrices groups subsets coverage tensorly memory]
+python -m benchmarks.trace_accuracy [designs matrices groups subsets coverage tensorly memory]
 """
 
 import sys

@@ -129,6 +129,11 @@ def search(solver: Solver[F], request: Request) -> Search[F]:
     most = solver.max_rank if request.rank is None else request.rank
     for rank in track(range(1, most + 1), "Trying ranks", request.progress):
         start = solver.grow(best)
+        if start is None and best.rank:
+            # What an unfinished fit leaves may have hidden the next component.
+            rough, best = best, settle(solver, best, request)[0]
+            tried[best.rank] = best
+            start = solver.grow(best) if score(rough) - score(best) > MARGIN else None
         if start is None or (not wins(start) and free):
             break
         best = tried[rank]
@@ -155,6 +160,9 @@ def _contest(solver: Solver[F], fit: F, bar: float, request: Request) -> F:
     """Step until it is plain on which side of the bar the fit's score will end."""
     change = 0.0
     for _ in range(request.maxiter):
+        # A component that has won by far need not be polished before the next is tried.
+        if request.penalty is None and bar - request.score(fit) > max(_ROUT, 3 * change):
+            break
         last, fit, last_change = fit, solver.step(fit), change
         change = abs(request.score(last) - request.score(fit))
         # Changes that fall geometrically have a sum in sight; others may be crossing a plateau.
@@ -163,8 +171,6 @@ def _contest(solver: Solver[F], fit: F, bar: float, request: Request) -> F:
         to_come = change * min(ahead, _FORESIGHT)
         lead = bar - request.score(fit)
         plain = last_change and to_come < (lead / _FORESIGHT if lead > 0 else -lead)
-        # A component that has won by far need not be polished before the next is tried.
-        plain = plain or (request.penalty is None and lead > max(_ROUT, 3 * change))
         if plain or abs(last.deviance - fit.deviance) <= solver.tolerance:
             break
     return fit

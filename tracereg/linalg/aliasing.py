@@ -25,8 +25,9 @@ def negligible(norms: Array, offsets: Array) -> Array:
 def independent_columns(triangle: Array, tolerances: Array, most: int) -> Array:
     """The positions of up to ``most`` columns that each add more than their tolerance."""
     width = triangle.shape[1]
-    if width <= min(len(triangle), most) and (np.abs(triangle.diagonal()) > tolerances).all():
-        return np.arange(width)
+    first = min(width, len(triangle), most)
+    if (np.abs(triangle.diagonal()[:first]) > tolerances[:first]).all():
+        return np.arange(first)
     return _sift(triangle, np.arange(width), tolerances, most)[0]
 
 

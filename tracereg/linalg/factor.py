@@ -127,7 +127,7 @@ def _moments(
         return products, sums
 
     products, sums = zip(*parallel_map(of, _pieces(data)), strict=True)
-    return reduce(iadd, products), sum(sums)
+    return reduce(iadd, products), np.sum(sums, axis=0)
 
 
 def _second_pass(moments: Callable, products: Array, sizes: Array, weight: float) -> Array | None:

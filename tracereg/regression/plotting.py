@@ -24,7 +24,7 @@ class Plots(LabelledFit):
 
     def plot_spectrum(self, ax: Any = None) -> Any:
         """Plot the singular values, each with the threshold that it faced, and the noise level."""
-        steps = self._fit.choice.evidence.get("threshold", np.r_[0, self.threshold])[1:]
+        steps = np.asarray(self._fit.choice.evidence.get("threshold", []))
         steps = steps[np.isfinite(steps)]
         cut = steps if len(set(steps)) > 1 else self.threshold
         return matrices.spectrum(self.singular_values, self.rank, cut, self.noise_level, ax)

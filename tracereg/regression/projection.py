@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 from tracereg.linalg.aliasing import column_norms, independent_columns, negligible
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.factor import Factor
-from tracereg.linalg.lowrank import LowRank, svd
+from tracereg.linalg.lowrank import LowRank, left_singular
 from tracereg.linalg.threads import serial_blas
 from tracereg.records import record
 
@@ -112,8 +112,10 @@ class Projection:
     def rescaled(self, deviations: Array | float) -> LowRank:
         """The SVD of the predictors at these deviations, with ``right`` back in their own units."""
         factors = deviations / np.where(self.deviations > 0, self.deviations, np.inf)
-        parts = svd(self.predictors * factors)
-        return LowRank(parts.left, parts.values, parts.right * factors[:, None])
+        left, values = left_singular(scaled := self.predictors * factors)
+        right = (left.T / values[:, None]) @ scaled
+        right *= factors
+        return LowRank(left, values, right.T)
 
     @cached_property
     def standardized(self) -> LowRank:
@@ -154,7 +156,7 @@ def project(factor: Factor, layout: Layout) -> Projection:
     # The first columns of a wide design can be a poor basis, which magnifies rounding errors.
     slack = 100 if width > most else 1
     kept = independent_columns(root[:width, :width], slack * tolerances[:width], most)
-    if len(kept) < width:
+    if (kept != np.arange(len(kept))).any():
         root = root.copy()
         root[:width] = np.linalg.qr(root[:width, kept], mode="complete")[0].T @ root[:width]
     residual = root[len(kept) : len(root) if most > len(kept) else 0, width:]

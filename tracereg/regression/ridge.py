@@ -45,7 +45,9 @@ def penalty_grid(projection: Projection) -> Array:
     """From a penalty that leaves almost nothing to one that changes almost nothing."""
     squares = projection.standardized.values**2 if projection.rank else np.ones(1)
     high, low = 30 * squares[0], max(squares[-1] / 100, squares[0] * 1e-14)
-    return np.geomspace(high, low, round(_PENALTIES_PER_DECADE * np.log10(high / low)))
+    grid = np.geomspace(high, low, round(_PENALTIES_PER_DECADE * np.log10(high / low)))
+    # Where the noise is small, even the shrinkage of 1% at the end of the grid is too much.
+    return np.r_[grid, low * np.array([1e-1, 1e-2, 1e-4, 1e-8])]
 
 
 def _relevance(projection: Projection, scaling: Scaling) -> Array:
