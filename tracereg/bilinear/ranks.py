@@ -161,7 +161,7 @@ def _contest(solver: Solver[F], fit: F, bar: float, request: Request) -> F:
     change = 0.0
     for _ in range(request.maxiter):
         # A component that has won by far need not be polished before the next is tried.
-        if request.penalty is None and bar - request.score(fit) > max(_ROUT, 3 * change):
+        if change and request.penalty is None and bar - request.score(fit) > max(_ROUT, 3 * change):
             break
         last, fit, last_change = fit, solver.step(fit), change
         change = abs(request.score(last) - request.score(fit))
