@@ -137,6 +137,8 @@ def test_limits_and_repeated_names(data, rng):
         tr.rsc("y ~ C(id)", {"y": rng.random(6000), "id": np.arange(6000)})
     with pytest.raises(ValueError, match="limit is 250,000,000"):
         _ = RRR(rng.random((3, 20_000)), rng.random((3, 20_000))).fit(1).params
+    with pytest.raises(ValueError, match="fewer rows at a time"):
+        RRR(rng.random((5, 9000)), rng.random(5)).fit().get_prediction(rng.random(10**6))
 
 
 def test_files_as_spreadsheets_save_them(data):

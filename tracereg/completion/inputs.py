@@ -16,6 +16,7 @@ from tracereg.completion.estimate import Query
 from tracereg.completion.labels import Labels, factorize
 from tracereg.formula import Design, Encoded, Formula, Part, Table, array_table, as_table
 from tracereg.formula.containers import common_index
+from tracereg.formula.totals import reject_totals
 from tracereg.linalg.arrays import Array
 from tracereg.records import record
 
@@ -153,7 +154,7 @@ def read_wide(table: Any, weights: Any = None, exog: Any = None) -> Observations
     else:
         wrapped = _wrapped(table, "table")
         _reject_identifiers(wrapped)
-        wrapped.reject_totals(wrapped.keys if wrapped.labelled else [])
+        reject_totals(wrapped, wrapped.keys if wrapped.labelled else [])
         labels, dense = Labels(*_axes(wrapped), terms), _numbers(wrapped)
         row, column = np.nonzero(np.ones(dense.shape, bool) if covariates else ~np.isnan(dense))
         values = dense[row, column]

@@ -1,7 +1,7 @@
 """From the text of a formula to lists of terms.
 
-Sums are handled here, at the cost of a dictionary entry for each column. patsy expands whatever
-has another operator in it.
+Sums are handled here, at the cost of a dictionary entry for each column. `crossing` expands
+whatever has another operator in it.
 """
 
 from __future__ import annotations
@@ -14,18 +14,15 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, TypeAlias
 
-import patsy
-
 from tracereg.formula import expression
+from tracereg.formula.crossing import OPERATORS, Crossing
 from tracereg.formula.expression import Expression
 from tracereg.formula.table import Table, key_of
-from tracereg.formula.tokens import Token, call, closing, scan, split
+from tracereg.formula.tokens import Token, call, closing, present, scan, split
 
 # A variable is the key of a column or the text of an expression; a term is a product of variables.
 Term: TypeAlias = tuple[str, ...]
 
-MAX_CROSSED_TERMS = 20_000
-_OPERATORS = ("+", "-", "*", "/", ":", "^", "**")
 _SPECIALS = ("Condition", "offset", "lowrank")
 
 
@@ -88,8 +85,8 @@ class _Parser:
     def _responses(self, tokens: list[Token]) -> list[str]:
         responses: list[str] = []
         for sign, summand in split(tokens, "+", "-"):
-            name, inside = call(self._present(summand))
-            if sign == "-" or (len(summand) > 1 and len(list(split(summand, *_OPERATORS))) > 1):
+            name, inside = call(present(summand))
+            if sign == "-" or (len(summand) > 1 and len(list(split(summand, *OPERATORS))) > 1):
                 written = self._source(tokens)
                 raise ValueError(
                     f"The left side {written!r} may only list responses, joined by +. "
@@ -107,7 +104,7 @@ class _Parser:
 
     def _bound(self, tokens: list[Token]) -> list[str]:
         """An argument of cbind, in which operators are arithmetic, as in R."""
-        return self._variables(self._present(tokens))
+        return self._variables(present(tokens))
 
     def read_right_side(self, tokens: list[Token]) -> None:
         formula, ordinary, deferred = self.formula, [], []
@@ -122,7 +119,7 @@ class _Parser:
             elif name == "lowrank":
                 deferred.append(inside)
             else:
-                self._read_special(name, self._present(inside))
+                self._read_special(name, present(inside))
         self._read_lowrank(deferred, ordinary)
         formula.terms = self._sum(ordinary)
         self._reject_unnamed(tokens)
@@ -148,7 +145,7 @@ class _Parser:
                 self.formula.by = self._variables(argument[2:])[0]
                 self.reserved |= self.formula.columns([self.formula.by])
             else:
-                arguments.append(self._present(argument))
+                arguments.append(present(argument))
         if any(token.is_symbol(".") for argument in arguments for token in argument):
             self.reserved |= {t.text for _, each in ordinary for t in each if t.kind == "column"}
         self.formula.lowrank = [self._sum(self._summands(argument)) for argument in arguments]
@@ -184,7 +181,7 @@ class _Parser:
         summands = list(split(tokens, "+", "-"))
         if len(summands) > 1 and not summands[0][1]:
             del summands[0]
-        return [(sign, self._present(summand)) for sign, summand in summands]
+        return [(sign, present(summand)) for sign, summand in summands]
 
     def _sum(self, summands: list[tuple[str, list[Token]]]) -> list[Term]:
         terms: dict[Any, Term] = {}
@@ -199,48 +196,7 @@ class _Parser:
     def _terms(self, tokens: list[Token]) -> list[Term]:
         if len(tokens) == 1 or call(tokens)[0]:
             return [(variable,) for variable in self._variables(tokens)]
-        aliases: dict[str, str] = {}
-        try:
-            description = patsy.ModelDesc.from_formula(f"0 + {self._algebra(tokens, aliases)[0]}")
-        except patsy.PatsyError as error:
-            raise ValueError(f"Cannot read {self._source(tokens)!r}: {error.message}.") from None
-        variables = {alias: variable for variable, alias in aliases.items()}
-        terms = [term for term in description.rhs_termlist if term.factors]
-        return [tuple(variables[factor.code] for factor in term.factors) for term in terms]
-
-    def _algebra(self, tokens: list[Token], aliases: dict[str, str]) -> tuple[str, int]:
-        """The tokens in patsy's language, with an alias for each variable, and a bound on the
-        number of terms."""
-        text, total, count = "", 0, 1
-        for operator, operand in split(tokens, *_OPERATORS):
-            operand = self._present(operand)
-            if operator in ("^", "**"):
-                power = self._power(operand)
-                text, count = f"{text}**{power}", min(count**power, 2**count)
-                continue
-            piece, size = self._operand(operand, aliases)
-            text += f" {operator} {piece}"
-            total, count = (
-                (total + count, size) if operator in ("+", "-") else (total, count * size)
-            )
-        if total + count > MAX_CROSSED_TERMS:
-            raise ValueError(
-                f"{self._source(tokens)!r} crosses too many variables; the limit is "
-                f"{MAX_CROSSED_TERMS:,} products."
-            )
-        return text, total + count
-
-    def _power(self, tokens: list[Token]) -> int:
-        if len(tokens) > 1 or not tokens[0].text.isdecimal():
-            raise ValueError("In a formula ^ crosses terms. For a power write I(x^0.5).")
-        return min(int(tokens[0].text), 20)
-
-    def _operand(self, tokens: list[Token], aliases: dict[str, str]) -> tuple[str, int]:
-        if tokens[0].is_symbol("(") and closing(tokens, 0) == len(tokens) - 1:
-            text, size = self._algebra(tokens[1:-1], aliases)
-            return f"({text})", size
-        names = [aliases.setdefault(key, f"v{len(aliases)}") for key in self._variables(tokens)]
-        return _balanced_sum(names), len(names)
+        return Crossing(self._variables, self._source(tokens)).terms(tokens)
 
     def _variables(self, tokens: list[Token]) -> list[str]:
         """The one variable, or the many, that an operand stands for."""
@@ -303,11 +259,6 @@ class _Parser:
         self.formula.expressions[new.text] = new
         return new.text
 
-    def _present(self, tokens: list[Token]) -> list[Token]:
-        if not tokens:
-            raise ValueError("The formula has an operator or a bracket with nothing beside it.")
-        return tokens
-
     def _source(self, tokens: list[Token]) -> str:
         return self.formula.text[tokens[0].start : tokens[-1].end]
 
@@ -319,14 +270,6 @@ def _identity(term: Term) -> Any:
 def _in_order(terms: list[Term]) -> list[Term]:
     """Each term once, main effects before interactions, as in R."""
     return sorted({_identity(term): term for term in terms}.values(), key=len)
-
-
-def _balanced_sum(names: list[str]) -> str:
-    """patsy recurses once for each operator in a flat sum, and would run out of stack."""
-    if len(names) == 1:
-        return names[0]
-    half = len(names) // 2
-    return f"({_balanced_sum(names[:half])} + {_balanced_sum(names[half:])})"
 
 
 def _flattened(patterns: list[Any]) -> list[Any]:

@@ -16,6 +16,7 @@ from tracereg.formula.design import WEIGHTS, Design, Encoded, complete_rows
 from tracereg.formula.learning import Tables, learn
 from tracereg.formula.parser import Formula, parse
 from tracereg.formula.table import Table, key_of
+from tracereg.formula.totals import reject_totals
 from tracereg.formula.values import trimmed
 
 Roles = Callable[[Formula], dict[str, Part]]
@@ -158,13 +159,9 @@ def _sample(blank: Design, parts: dict[str, Part], tables: Tables, missing: str)
     first = next(iter(tables.values()))
     if not len(first if kept is None else kept):
         raise ValueError(_no_rows(parts, tables))
-    used = [
-        key
-        for role, x in parts.items()
-        if tables[role] is first
-        for key in columns_read(x.variables[:3], x.expressions)
-    ]
-    first.take(kept).reject_totals([key for key in dict.fromkeys(used) if key in first])
+    shared = (part for role, part in parts.items() if tables[role] is first)
+    used = (key for part in shared for key in columns_read(part.variables[:3], part.expressions))
+    reject_totals(first.take(kept), list(dict.fromkeys(used)))
     complete = {role: table.take(kept) for role, table in tables.items()}
     design = replace(blank, codings=learn(parts, complete, lambda job, _: job(complete)))
     return Sample(design, design.encode(tables, kept), first)

@@ -19,7 +19,6 @@ from tracereg.linalg.threads import parallel_map, pieces, serial_blas
 
 # From here on it is cheaper to ask pandas for each column than to copy them all.
 _TALL = 10_000
-_LONGEST_SHEET, _TOTALS_CHECKED = 20_000, 6
 
 
 def key_of(label: Hashable) -> str:
@@ -200,27 +199,6 @@ class Table:
                 )
             holes[rows] = np.isnan(values).any(axis=1)
         return holes
-
-    def reject_totals(self, keys: Sequence[str]) -> None:
-        """Refuse the row of sums that a spreadsheet may end with, which would swamp the data."""
-        if len(self) > _LONGEST_SHEET:
-            return
-        values = self.numbers(self.split(keys[:_TOTALS_CHECKED])[0]).dense()
-        last = (
-            len(values) - 1 - int(np.isfinite(values[::-1]).any(axis=1).argmax())
-            if values.size
-            else 0
-        )
-        if last < 3:
-            return
-        above = np.nan_to_num(values[:last])
-        is_sum = np.isclose(values[last], above.sum(axis=0), rtol=1e-3, atol=0)
-        is_sum &= (np.count_nonzero(above, axis=0) >= 3) & (values[last] != 0)
-        if is_sum.sum() > max(1, np.isfinite(values[last]).sum() / 2):
-            raise ValueError(
-                f"Row {self.row_label(last)} holds the sums of the rows above it, like a "
-                "spreadsheet's Total row. Drop it."
-            )
 
     def row_label(self, position: int) -> str:
         return repr(self.index[position : position + 1].tolist()[0])

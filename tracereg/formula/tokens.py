@@ -106,3 +106,9 @@ def call(tokens: list[Token]) -> tuple[str, list[Token]]:
     if is_call and closing(tokens, 1) == len(tokens) - 1:
         return tokens[0].text, tokens[2:-1]
     return "", tokens
+
+
+def present(tokens: list[Token]) -> list[Token]:
+    if not tokens:
+        raise ValueError("The formula has an operator or a bracket with nothing beside it.")
+    return tokens

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import patsy
 
-from tracereg.arguments import check_integer
+from tracereg.arguments import check_integer, check_size
 from tracereg.linalg.arrays import Array
 
 MAX_DISTINCT = 1_000_000
@@ -146,16 +146,17 @@ def _learn_bs(
     return {"knots": knots, "degree": degree, "intercept": intercept}
 
 
-def _b_splines(knots: Array, degree: int) -> Any:
+def _b_splines(knots: Array, degree: int, rows: int) -> Any:
     from scipy.interpolate import BSpline
 
+    check_size(max(rows, len(knots)), len(knots), "The spline", "Lower df.")
     padded = np.pad(knots, degree, mode="edge")
     return BSpline(padded, np.eye(len(padded) - degree - 1), degree)
 
 
 def _apply_bs(x: Array, knots: Array, degree: int, intercept: bool) -> Array:
     """Beyond the boundary knots the outermost polynomial pieces continue."""
-    return _b_splines(knots, degree)(x)[:, not intercept :]
+    return _b_splines(knots, degree, len(x))(x)[:, not intercept :]
 
 
 def _learn_ns(
@@ -170,7 +171,7 @@ def _learn_ns(
 
 def _apply_ns(x: Array, knots: Array, intercept: bool) -> Array:
     """Cubic splines without curvature at the boundary knots, and straight beyond them."""
-    splines, kept = _b_splines(knots, 3), slice(int(not intercept), None)
+    splines, kept = _b_splines(knots, 3, len(x)), slice(int(not intercept), None)
     inside = np.clip(x, knots[0], knots[-1])
     basis = splines(inside)
     beyond = inside != x

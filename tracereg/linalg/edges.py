@@ -19,10 +19,6 @@ def tracy_widom_tail(z: float) -> float:
     return float(special.gammaincc(_SHAPE, max(z - _SHIFT, 0) / _SCALE))
 
 
-def tracy_widom_quantile(tail: float) -> float:
-    return float(special.gammainccinv(_SHAPE, tail) * _SCALE + _SHIFT)
-
-
 @dataclass(frozen=True)
 class Edge:
     """The mean and variance of the largest squared singular value of a noise matrix."""

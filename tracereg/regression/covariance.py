@@ -16,6 +16,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from tracereg.arguments import check_size
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import Columns, chunks
@@ -85,6 +86,7 @@ class Covariance:
 
     def variances(self, coordinates: Array) -> Array:
         """Of the predictions at these coordinates, for noise that is alike in all rows."""
+        check_size(len(coordinates), self.noise.shape[1], "The variances", "Use fewer responses.")
         return self.basis.leverages(coordinates) @ self.noise
 
     def variances_at(self, design: Columns) -> Array:

@@ -94,8 +94,8 @@ class InferredFit(LabelledFit, CoefficientInference):
         weights = np.asarray(weights, float).reshape(-1, 1)
         if len(weights) not in (1, len(rows.index)) or not (weights > 0).all():
             raise ValueError("weights must be one positive number, or one for each new row.")
-        variances = rows.spread(self._prediction_variances(covariance, rows))
         mean = rows.spread(predicted_at(self._fit.coefficients, rows))
+        variances = rows.spread(self._prediction_variances(covariance, rows))
         tables = mean, np.sqrt(variances), np.sqrt(variances + covariance.noise[0] / weights)
         mean, se_mean, se_obs = (
             pd.DataFrame(x, rows.index, self._responses, copy=False) for x in tables

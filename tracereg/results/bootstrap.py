@@ -15,7 +15,7 @@ from tracereg.results.coefficients import stacked
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bootstrap:
-    """Replicates of a fit, in each of which the rank was chosen anew.
+    """Replicates of a fit. A regression chooses the rank anew in each; completion keeps it.
 
     Attributes
     ----------
