@@ -38,5 +38,5 @@ def test_notebooks_are_current(page):
 
 
 def test_the_demo_prints_the_readmes_summary(capsys):
-    runpy.run_module("tracereg.demo", run_name="__main__")
+    runpy.run_path(str(build.ROOT / "tracereg" / "demo.py"), run_name="__main__")
     assert capsys.readouterr().out in (build.ROOT / "README.md").read_text(encoding="utf-8")

@@ -59,6 +59,11 @@ def test_labels_come_back(index, tmp_path):
     assert back.index.equals(index)
 
 
+def test_a_zone_without_a_name_keeps_its_instants():
+    index = DAYS.tz_localize("dateutil/Europe/Paris")
+    assert (storage.from_state(storage.to_state(index)) == index).all()
+
+
 def test_a_file_holds_only_the_columns_in_use(data, tmp_path):
     tr.rsc("y1 + y2 ~ a", data.assign(note="private")).fit().save(tmp_path / "fit")
     content = (tmp_path / "fit").read_bytes()

@@ -6,6 +6,8 @@ from math import isfinite
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 MAX_CELLS = 250_000_000
 
 
@@ -52,6 +54,15 @@ def check_level(alpha: Any) -> float:
     if not 0 < check_nonnegative("alpha", alpha) < 1:
         raise ValueError(f"alpha must lie between 0 and 1 (0.05 gives 95%), not {alpha}.")
     return float(alpha)
+
+
+def seed_of(random_state: Any) -> int:
+    """An integer as it is; from a generator or None, a drawn one that can be stored."""
+    if isinstance(random_state, Integral):
+        return check_integer("random_state", random_state, 0)
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31 - 1))
+    return int(np.random.default_rng(random_state).integers(2**31))
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -25,6 +25,16 @@ from tracereg.records import RECORD_NAMES, RECORD_TYPES
 
 FORMAT_VERSION = 1
 
+
+def _zone_name(zone: datetime.tzinfo) -> str:
+    """A zone without a name that pandas can read back, such as dateutil's, is stored as UTC."""
+    try:
+        pd.Timestamp(0, tz=str(zone))
+    except (KeyError, ValueError):
+        return "UTC"
+    return str(zone)
+
+
 # Each entry: the type, its plain parts, and the way back. Subclasses stand before their bases.
 _KINDS: dict[str, tuple[Any, Any, Any]] = {
     "tuple": (tuple, list, tuple),
@@ -70,7 +80,7 @@ _KINDS: dict[str, tuple[Any, Any, Any]] = {
     "numpy_column": (pd.arrays.NumpyExtensionArray, np.asarray, lambda x: x),
     "dates": (
         pd.arrays.DatetimeArray,
-        lambda x: [np.asarray(x.tz_convert(None) if x.tz else x), x.tz and str(x.tz)],
+        lambda x: [np.asarray(x.tz_convert(None) if x.tz else x), x.tz and _zone_name(x.tz)],
         lambda x: pd.array(x[0]).tz_localize("UTC").tz_convert(x[1]) if x[1] else x[0],
     ),
     "nullable": (

@@ -196,3 +196,18 @@ def test_new_arrays(data):
     assert_allclose(results.predict(X.to_numpy()[0]), results.fittedvalues[:1])
     with pytest.raises(ValueError, match="2 columns, but the model was fitted to 3"):
         results.predict(X.to_numpy()[:, :2])
+
+
+def test_long_identifiers_stay_apart_beside_a_hole(data):
+    ids = [None, *(2**60 + data.k[1:] // 20)]
+    given = {"y1": data.y1.tolist(), "y2": data.y2.tolist(), "id": ids}
+    for form in (given, pl.DataFrame(given)):
+        assert_allclose(fitted(form, "y1 + y2 ~ C(id)"), fitted(data[1:], "y1 + y2 ~ C(k)"))
+
+
+def test_weights_of_new_rows_are_matched_by_label(data):
+    results = tr.rsc("y1 + y2 ~ a", data, weights="b").fit()
+    for weights in ("b", data.b[::-1]):
+        assert_allclose(
+            results.get_prediction(data, weights=weights).se_obs, results.get_prediction().se_obs
+        )

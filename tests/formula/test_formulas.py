@@ -167,6 +167,7 @@ def test_headers_are_never_evaluated(data, tmp_path):
         ("y1 ~ poly(k, 4)", "distinct values"),
         ("y1 ~ relevel(g, 'none')", "reference level"),
         ("y1 ~ C(g, Treatment('none'))", "Cannot code"),
+        ("y1 ~ lowrank(a, by=g + k)", "one column"),
         ("~ a", "responses ~ terms"),
         (". ~ a", "right side"),
     ],
@@ -174,3 +175,15 @@ def test_headers_are_never_evaluated(data, tmp_path):
 def test_mistakes_are_named(data, formula, message):
     with pytest.raises(ValueError, match=message):
         tr.rsc(formula, data)
+
+
+def test_logical_values_behave_as_in_r(data):
+    high, two = data.a > 0, data.k == 2
+    cases = {
+        "I((a > 0) + (k == 2))": high.astype(int) + two,
+        "I(-(a > 0))": -high.astype(int),
+        "I(a > 0 & k == 2)": high & two,
+        "I(k == 2 | !a > 0)": two | ~high,
+    }
+    for term, expected in cases.items():
+        assert_allclose(design(term, data).rows["x"].dense()[:, 0], expected.astype(float))

@@ -1,7 +1,14 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut, TimeSeriesSplit
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    LeaveOneGroupOut,
+    PredefinedSplit,
+    StratifiedKFold,
+    TimeSeriesSplit,
+)
 
 import tracereg as tr
 from tests.regression.oracles import noise, reduced_rank, simulate, with_constant
@@ -101,3 +108,12 @@ def test_folds_follow_the_seed(rng):
     first, again, other = (model.fit("cv", random_state=seed).selection for seed in (1, 1, 2))
     assert first.equals(again)
     assert not first.equals(other)
+
+
+def test_fixed_splits_count_the_rows_given(data):
+    data.loc[:3, "a"] = np.nan
+    model, splitter = tr.rsc("cols('y*') ~ a + b", data), PredefinedSplit(data.k)
+    expected = model.fit("cv", cv="k").selection["cv_error"]
+    for cv in (splitter, splitter.split(), list(map(list, splitter.split()))):
+        assert_allclose(model.fit("cv", cv=cv).selection["cv_error"], expected)
+    assert "3-fold" in str(model.fit("cv", cv=StratifiedKFold(3), groups="g").summary())

@@ -13,10 +13,11 @@ import pandas as pd
 from tracereg.arguments import check_size, listing
 from tracereg.completion.cells import Cells, sort_cells
 from tracereg.completion.estimate import Query
-from tracereg.completion.labels import Labels, factorize
+from tracereg.completion.labels import Labels
 from tracereg.formula import Design, Encoded, Formula, Part, Table, array_table, as_table
 from tracereg.formula.containers import common_index
 from tracereg.formula.totals import reject_totals
+from tracereg.formula.values import factorize
 from tracereg.linalg.arrays import Array
 from tracereg.records import record
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tracereg.arguments import listing
 from tracereg.completion.grid import Grid
-from tracereg.formula.values import kind_of
+from tracereg.formula.values import kind_of, plain_labels
 from tracereg.linalg.arrays import Array
 from tracereg.records import record
 
@@ -58,18 +58,11 @@ class Labels:
         return positions
 
 
-def factorize(labels: pd.Series, name: str) -> tuple[Array, pd.Index]:
-    """Positions among the distinct labels, which are sorted if they can be compared."""
-    try:
-        codes, distinct = pd.factorize(labels, sort=True)
-    except TypeError:
-        codes, distinct = pd.factorize(labels)
-    return codes, _plain(distinct).rename(name)
-
-
 def locate(known: pd.Index, wanted: pd.Series, name: Any) -> Array:
     codes, distinct = pd.factorize(wanted, use_na_sentinel=False)
-    known, distinct = _plain(known), _plain(distinct)
+    known, distinct = plain_labels(known), plain_labels(distinct)
+    if known.dtype == np.float32 and distinct.dtype.kind == "f":
+        distinct = distinct.astype(np.float32)
     if known.is_unique:
         positions = known.get_indexer(distinct)
     else:
@@ -92,12 +85,6 @@ def _among_repeats(known: pd.Index, wanted: pd.Index, name: Any) -> Array:
     return np.append(np.flatnonzero(~repeated), -1)[known[~repeated].get_indexer(wanted)]
 
 
-def _plain(labels: pd.Index) -> pd.Index:
-    if isinstance(labels, pd.CategoricalIndex):
-        return pd.Index(labels.tolist(), name=labels.name, tupleize_cols=False)
-    return labels.to_flat_index()
-
-
 def _reject_other_type(known: pd.Index, unseen: pd.Index, name: Any) -> None:
     """A label of another type is a mistake, which would otherwise pass for a new row or column."""
     if "mixed" not in known.inferred_type and _kind(known) != _kind(unseen):
@@ -118,4 +105,6 @@ def _reject_other_spelling(known: pd.Index, unseen: pd.Index, name: Any) -> None
 
 def _kind(labels: pd.Index) -> str:
     kind = kind_of(labels.to_series())
-    return labels.inferred_type if kind == "date" else kind
+    if kind != "date":
+        return kind
+    return labels.inferred_type + ("" if getattr(labels, "tz", None) is None else " with a zone")

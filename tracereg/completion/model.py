@@ -180,6 +180,7 @@ def _probabilities(name: str, given: Any, labels: pd.Index, rank: Any) -> Array 
         return None
     if rank == "klopp":
         raise ValueError(f"rank='klopp' assumes uniform sampling, so it cannot take {name}.")
+    given = pd.Series(given) if isinstance(given, dict) else given
     values = np.array(given, float)
     if values.shape != labels.shape or not np.all(np.isfinite(values) & (values > 0)):
         raise ValueError(f"{name} must be {len(labels):,} positive numbers.")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tracereg.arguments import check_integer, check_size
+from tracereg.arguments import check_integer, check_size, seed_of
 from tracereg.completion import filling
 from tracereg.completion.attributes import Attributes
 from tracereg.completion.estimate import Estimate, Fit, Query
@@ -20,6 +20,7 @@ from tracereg.completion.options import Options
 from tracereg.completion.queries import Request, read_request
 from tracereg.completion.summary import report, score_table
 from tracereg.formula import Design
+from tracereg.formula.containers import weights_for
 from tracereg.linalg.arrays import Array
 from tracereg.records import record
 from tracereg.report import Report
@@ -93,7 +94,7 @@ class MatrixCompletionResults(Attributes, Results):
         ----------
         new : optional
             Cells, as in `predict`.
-        weights : float or array
+        weights : float, column name or array
             The weights that the new observations would have.
 
         Returns
@@ -107,9 +108,7 @@ class MatrixCompletionResults(Attributes, Results):
         mean = asked.labelled(estimate.predict(query), self._name)
         variance = asked.labelled(estimate.variances(query), "se")
         noise = asked.labelled(estimate.noise_variances[query.column], "se").to_numpy()
-        weights = np.asarray(weights, float)
-        if weights.shape not in ((), noise.shape) or not np.all(weights > 0):
-            raise ValueError("weights must be one positive number, or one for each cell.")
+        weights = weights_for(weights, new, mean.index)
         errors = np.sqrt(variance), np.sqrt(variance + noise / weights)
         return Prediction(mean, *errors, bounds=self._options.bounds)
 
@@ -154,7 +153,7 @@ class MatrixCompletionResults(Attributes, Results):
         estimate, observations = self._posterior("impute"), self._require_training("impute()")
         rows, columns = self._labels.shape
         check_size(check_integer("m", m, 1) * rows, columns, "The tables", filling.USE_PREDICT)
-        rng, bounds = np.random.default_rng(random_state), self._options.bounds
+        rng, bounds = np.random.default_rng(seed_of(random_state)), self._options.bounds
         tables = (filling.drawn_table(observations, estimate, bounds, rng) for _ in range(m))
         return [self._labels.frame(table) for table in tables]
 
@@ -174,7 +173,7 @@ class MatrixCompletionResults(Attributes, Results):
         check_integer("folds", folds, 2)
         if folds > self._goodness.distinct:
             raise ValueError(f"folds must not exceed the {self._goodness.distinct} observed cells.")
-        rng = np.random.default_rng(random_state)
+        rng = np.random.default_rng(seed_of(random_state))
         predicted = held_out(observations.cells, self._options, folds, rng, progress)
         return score_table(observations, predicted, self._options.bounds)
 
@@ -192,7 +191,7 @@ class MatrixCompletionResults(Attributes, Results):
         """
         cells, rng = (
             self._require_training("bootstrap()").cells,
-            np.random.default_rng(random_state),
+            np.random.default_rng(seed_of(random_state)),
         )
         count = check_integer("replications", replications, 2)
         options = replace(self._options, rank=self.rank, threshold=None)

@@ -29,7 +29,7 @@ def as_table(data: Any) -> Table:
         return _from_mapping(data)
     raise TypeError(
         "data must be a pandas or polars DataFrame or a mapping from names to columns, "
-        f"not {type(data).__name__}."
+        f"not a {type(data).__name__} from {library_of(data)}."
     )
 
 
@@ -47,6 +47,9 @@ def _from_pandas(frame: pd.DataFrame) -> Table:
 def _from_polars(column: Any) -> Any:
     if hasattr(column.dtype, "categories") and type(column.dtype).__name__ == "Enum":
         return pd.Categorical(column.to_numpy(), column.dtype.categories.to_list())
+    if column.dtype.is_integer() and column.null_count():
+        # As floats, long identifiers would merge.
+        return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
     return column.to_numpy()
 
 
@@ -79,7 +82,7 @@ def _as_variable(value: Any) -> Any:
         return _unstacked(np.atleast_1d(_unmasked(value)))
     # pandas keeps the numbers in a list of mixed values as numbers, where NumPy makes them text.
     items = list(value) if pd.api.types.is_list_like(value) else [value]
-    return np.asarray(items) if items and np.ndim(items[0]) else pd.Series(items).array
+    return np.asarray(items) if items and np.ndim(items[0]) else pd.array(items)
 
 
 def _unstacked(value: Any) -> Any:
@@ -87,7 +90,7 @@ def _unstacked(value: Any) -> Any:
     if value.ndim != 1 or value.dtype != object:
         return value
     first = next((x for x in value if np.ndim(x) or not pd.isna(x)), None)
-    if not isinstance(first, np.ndarray):
+    if not isinstance(first, np.ndarray | pd.DataFrame):
         return value
     entries = [x if np.ndim(x) else np.full(first.shape, np.nan) for x in value]
     if odd := {np.shape(x) for x in entries} - {first.shape}:
@@ -172,3 +175,17 @@ def align(tables: Mapping[str, Table]) -> dict[str, Table]:
             table.frame.index = index
         aligned[name] = table
     return aligned
+
+
+def weights_for(weights: Any, data: Any, index: pd.Index) -> Array:
+    """A weight for each new row, from one number, a column of the data, or an array."""
+    if isinstance(weights, str):
+        table = as_table(data)
+        weights = table.numbers([key_of(weights)]).dense()[:, 0]
+    elif np.ndim(weights):
+        rows = Table(pd.DataFrame(index=index))
+        table = align({"new": rows, "weights": array_table(weights, "weights", "")})["weights"]
+        weights = table.numbers(table.keys[:1]).dense()[:, 0]
+    if np.any(np.less_equal(weights, 0)):
+        raise ValueError("weights must be positive.")
+    return np.broadcast_to(np.asarray(weights, float), len(index))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -18,6 +19,7 @@ import pandas as pd
 from tracereg.arguments import suggestion
 from tracereg.formula.functions import CONSTANTS, FUNCTIONS, HANDLES_MISSING, R_SPELLINGS
 from tracereg.formula.namespace import Reference, capture
+from tracereg.formula.operators import OPERATOR_FUNCTIONS, with_r_operators
 from tracereg.formula.table import Table
 from tracereg.formula.tokens import Token
 from tracereg.formula.transforms import TRANSFORMS
@@ -73,6 +75,7 @@ class Expression:
             return chosen.apply(x, **state)
 
         scope = {
+            **OPERATOR_FUNCTIONS,
             **CONSTANTS,
             **FUNCTIONS,
             **{name: partial(transform, name) for name in TRANSFORMS},
@@ -109,7 +112,8 @@ class Expression:
         return replace(self, states=(*self.states, state)), width if is_all else None
 
     def failure(self, error: Exception) -> ValueError:
-        return ValueError(f"The term {self.text} could not be computed: {error}")
+        reason = re.sub(r"_learn_\w+\(\)", "the function", str(error))
+        return ValueError(f"The term {self.text} could not be computed: {reason}")
 
     def _blame_text(self, table: Table) -> None:
         for key in self.columns:
@@ -126,7 +130,7 @@ def _operand(table: Table, key: str) -> Any:
 
 @lru_cache(maxsize=1024)
 def _compiled(code: str) -> Any:
-    return compile(code, "<formula>", "eval")
+    return compile(with_r_operators(ast.parse(code, mode="eval")), "<formula>", "eval")
 
 
 def build(text: str, tokens: list[Token], table: Table, namespace: Mapping[str, Any]) -> Expression:
@@ -150,7 +154,7 @@ def build(text: str, tokens: list[Token], table: Table, namespace: Mapping[str, 
 def _spelling(token: Token, columns: tuple[str, ...]) -> str:
     if token.kind == "column":
         return f"_{columns.index(token.text)}"
-    return "**" if token.is_symbol("^") else R_SPELLINGS.get(token.text, token.text)
+    return R_SPELLINGS.get(token.text, token.text)
 
 
 def _callers_names(

@@ -79,9 +79,14 @@ FUNCTIONS: dict[str, Any] = {
 }
 CONSTANTS: dict[str, Any] = {"np": np, "pd": pd, "pi": np.pi, "TRUE": True, "FALSE": False}
 
-# Python would read the dot in these R names as attribute access.
+# Python would read the dot in these R names as attribute access. Its and, or and not have the
+# precedence that &, | and ! have in R.
 R_SPELLINGS = {
-    name: name.replace(".", "_") for name in ("as.factor", "as.numeric", "is.na", "Boundary.knots")
+    **{x: x.replace(".", "_") for x in ("as.factor", "as.numeric", "is.na", "Boundary.knots")},
+    "^": "**",
+    "&": "and",
+    "|": "or",
+    "!": "not",
 }
 
 # A term that calls one of these deals with missing values itself, so its rows are not dropped.

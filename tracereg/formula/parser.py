@@ -142,6 +142,8 @@ class _Parser:
             if len(argument) > 2 and argument[1].is_symbol("="):
                 if argument[0].text != "by":
                     raise ValueError(f"lowrank() has no argument {argument[0].text!r}, only by=.")
+                if len(list(split(argument[2:], *OPERATORS))) > 1:
+                    raise ValueError("by= takes one column. To cross two, make a column of pairs.")
                 self.formula.by = self._variables(argument[2:])[0]
                 self.reserved |= self.formula.columns([self.formula.by])
             else:

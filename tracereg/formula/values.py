@@ -105,6 +105,21 @@ class Factorized:
         return {level: count for level, count in zip(self.levels, counts, strict=True) if count}
 
 
+def factorize(labels: pd.Series, name: Hashable) -> tuple[Array, pd.Index]:
+    """Positions among the distinct labels, which are sorted if they can be compared."""
+    try:
+        codes, distinct = pd.factorize(labels, sort=True)
+    except TypeError:
+        codes, distinct = pd.factorize(labels)
+    return codes, plain_labels(distinct).rename(name)
+
+
+def plain_labels(labels: pd.Index) -> pd.Index:
+    if isinstance(labels, pd.CategoricalIndex):
+        return pd.Index(labels.tolist(), name=labels.name, tupleize_cols=False)
+    return labels.to_flat_index()
+
+
 def as_numbers(column: pd.Series, name: Hashable) -> Array:
     """The column as floats, with booleans as 0 and 1."""
     kind = kind_of(column)

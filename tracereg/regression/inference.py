@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tracereg.formula import Encoded
+from tracereg.formula.containers import weights_for
 from tracereg.linalg.arrays import Array
 from tracereg.regression.covariance import Covariance
 from tracereg.regression.goodness import model_df
@@ -77,7 +78,7 @@ class InferredFit(LabelledFit, CoefficientInference):
         ----------
         new, condition
             As for `predict`.
-        weights : float or array of shape (rows,)
+        weights : float, column name or array of shape (rows,)
             The weights of the new observations, which divide their noise variance.
 
         Returns
@@ -91,9 +92,7 @@ class InferredFit(LabelledFit, CoefficientInference):
             rows, weights = rows.complete(), weights if rows.weights is None else rows.weights
         elif not isinstance(rows := self._new_rows(new, condition), Encoded):
             raise ValueError("get_prediction() needs its rows in memory. Pass new.compute().")
-        weights = np.asarray(weights, float).reshape(-1, 1)
-        if len(weights) not in (1, len(rows.index)) or not (weights > 0).all():
-            raise ValueError("weights must be one positive number, or one for each new row.")
+        weights = weights_for(weights, new, rows.index)[:, None]
         mean = rows.spread(predicted_at(self._fit.coefficients, rows))
         variances = rows.spread(self._prediction_variances(covariance, rows))
         tables = mean, np.sqrt(variances), np.sqrt(variances + covariance.noise[0] / weights)

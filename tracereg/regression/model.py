@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from tracereg.arguments import check_choice
+from tracereg.arguments import check_choice, seed_of
 from tracereg.formula import (
     Argument,
     Design,
@@ -26,7 +26,7 @@ from tracereg.linalg.threads import blas_for
 from tracereg.regression.available import Available
 from tracereg.regression.clusters import with_clusters
 from tracereg.regression.fit import Fit, fit_regression
-from tracereg.regression.options import Options, seed_of
+from tracereg.regression.options import Options
 from tracereg.regression.projection import Layout, Projection
 from tracereg.regression.results import RegressionResults
 from tracereg.regression.rows import (
@@ -258,8 +258,8 @@ def _roles(available: bool, formula: Formula) -> dict[str, Part]:
 
 def _with_folds(training: Training, cv: Any, groups: Any, clusters: Any) -> tuple[Training, Any]:
     """The rows with whatever ``cv`` needs, and the number of folds."""
-    is_listed = isinstance(cv, list) and all(isinstance(pair, tuple) for pair in cv)
-    is_splitter = is_listed or hasattr(cv, "get_n_splits")
+    is_listed = isinstance(cv, list) and all(isinstance(pair, tuple | list) for pair in cv)
+    is_splitter = is_listed or isinstance(cv, Iterator) or hasattr(cv, "get_n_splits")
     if not is_splitter and (isinstance(cv, str) or np.ndim(cv)):
         if groups is not None:
             raise ValueError("cv= already gives the groups, so leave out groups=.")

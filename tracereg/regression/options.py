@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
-
-import numpy as np
 
 from tracereg.arguments import check_choice, check_integer, check_nonnegative, check_rank
 from tracereg.records import record
@@ -69,12 +66,3 @@ class Options:
             )
         if self.sigma is not None and (self.cross_validates or (rule and not rule.takes_sigma)):
             raise ValueError("sigma= has no effect on this way of choosing the rank. Leave it out.")
-
-
-def seed_of(random_state: Any) -> int:
-    """An integer as it is; from a generator or None, a drawn one that can be stored."""
-    if isinstance(random_state, Integral):
-        return check_integer("random_state", random_state, 0)
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31 - 1))
-    return int(np.random.default_rng(random_state).integers(2**31))

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from tracereg.arguments import check_integer
+from tracereg.arguments import check_integer, seed_of
 from tracereg.formula import Design
 from tracereg.formula.partitions import Partitions
 from tracereg.linalg.arrays import Array
@@ -19,7 +19,6 @@ from tracereg.regression.clusters import FEWEST_CLUSTERS
 from tracereg.regression.crossval import tune
 from tracereg.regression.fit import Fit
 from tracereg.regression.inference import InferredFit
-from tracereg.regression.options import seed_of
 from tracereg.regression.plotting import Plots
 from tracereg.regression.projection import Projection
 from tracereg.regression.rank_tests import rank_tests

@@ -13,6 +13,7 @@ import pandas as pd
 from tracereg.formula import Encoded, Table
 from tracereg.formula.partitions import Partitions
 from tracereg.formula.sample import group_labels
+from tracereg.formula.values import factorize
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import Columns
 from tracereg.linalg.factor import Factor, compress, merge
@@ -92,11 +93,15 @@ class Training:
     def with_splitter(self, splitter: Any) -> Training:
         """A scikit-learn splitter sees the complete rows, and their groups if there are any."""
         rows = self.in_memory("A cv splitter")
-        groups = {"groups": rows[FOLD_GROUPS].to_numpy()} if self.has(FOLD_GROUPS) else {}
-        if isinstance(splitter, list):
-            splits = [(_complete(rows, train), _complete(rows, test)) for train, test in splitter]
+        if hasattr(splitter, "split") and not hasattr(splitter, "test_fold"):
+            groups = rows[FOLD_GROUPS].to_numpy() if self.has(FOLD_GROUPS) else None
+            # The groups are the classes of a stratified splitter.
+            roles = ["y"] if "Stratified" in type(splitter).__name__ else ["y", "groups"]
+            splits = list(splitter.split(np.empty((len(rows), 1)), **dict.fromkeys(roles, groups)))
         else:
-            splits = list(splitter.split(np.empty((len(rows), 1)), **groups))
+            # These positions were fixed beforehand, so they count all the rows given.
+            fixed = splitter.split() if hasattr(splitter, "split") else splitter
+            splits = [(_complete(rows, train), _complete(rows, test)) for train, test in fixed]
         if not (splits := [(a, b) for a, b in splits if len(a) and len(b)]):
             raise ValueError("No split of cv= has both training and held-out rows.")
         return replace(self, splits=splits)
@@ -109,7 +114,7 @@ class Training:
         levels = self.rows.reduce(partial(_levels, role), _union)
         if len(levels) < 2:
             raise ValueError(f"At least two groups are needed, but every row is in {levels[0]!r}.")
-        return pd.Index(pd.factorize(levels, sort=True)[1])
+        return factorize(levels.to_series(), role)[1]
 
     def projection(self, layout: Layout) -> Projection:
         rows = self.rows

@@ -11,6 +11,7 @@ from tracereg.arguments import listing
 from tracereg.bilinear.masks import adapt
 from tracereg.bilinear.population import Population
 from tracereg.formula import Design, Encoded
+from tracereg.formula.values import factorize
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import Columns, chunks
 from tracereg.records import record
@@ -25,10 +26,8 @@ _MOST_LISTED = 6
 
 def coded_tasks(rows: Encoded, design: Design) -> tuple[Array, pd.Index]:
     """Each row's task as a number, and the tasks that occur, sorted."""
-    codes, tasks = pd.factorize(rows["tasks"][0], sort=True)
-    if isinstance(tasks, pd.CategoricalIndex):
-        tasks = tasks.categories[tasks.codes]
-    return codes, tasks.rename("task" if "tasks" in design.unnamed else design["tasks"].names[0])
+    name = "task" if "tasks" in design.unnamed else design["tasks"].names[0]
+    return factorize(rows["tasks"][0], name)
 
 
 def task_columns(rows: Encoded) -> Columns:
