@@ -4,7 +4,6 @@ python -m benchmarks.trace_accuracy [designs matrices groups subsets coverage te
 """
 
 import sys
-import tracemalloc
 from functools import partial
 from itertools import combinations
 
@@ -243,22 +242,8 @@ def tensorly():
         )
 
 
-def memory():
-    """Peak memory for 10,000 tasks, 500,000 rows and 50 predictors."""
-    sample = tr.simulate.column_masks(500_000, (50, 10_000), 5, random_state=0)
-    data = sample.frame()
-    tracemalloc.start()
-    results = tr.MultiTaskRegression.from_formula("y ~ lowrank(., by=task)", data).fit()
-    peak, size = tracemalloc.get_traced_memory()[1], data.memory_usage().sum()
-    print(
-        f"rank {results.rank} of a true 5; {peak / 1e6:.0f} MB beyond {size / 1e6:.0f} MB of data"
-    )
-
-
 if __name__ == "__main__":
-    parts = {
-        f.__name__: f for f in (designs, matrices, groups, subsets, coverage, tensorly, memory)
-    }
+    parts = {f.__name__: f for f in (designs, matrices, groups, subsets, coverage, tensorly)}
     for part in sys.argv[1:] or parts:
         print(f"\n{parts[part].__doc__}")
         parts[part]()

@@ -160,13 +160,10 @@ class Table:
                 return [self.frame.iloc[:, where].to_numpy(dtype=float, na_value=np.nan)]
             if isinstance(where, slice) and _is_one_array(run := self.frame.iloc[:, where]):
                 return [run.to_numpy()]
-        return [self._one_column(position)[:, None] for position in positions]
-
-    def _one_column(self, position: int) -> Array:
-        column = self.frame.iloc[:, position]
-        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub":
-            return column.to_numpy()
-        return as_numbers(column, column.name)
+        if isinstance(where, slice):
+            # Walking through columns is cheaper than asking for each.
+            return [_as_block(column) for _, column in self.frame.iloc[:, where].items()]
+        return [_as_block(self.frame.iloc[:, position]) for position in positions]
 
     def missing(self, keys: Sequence[str]) -> Array:
         """Which rows lack a value in one of these variables. Infinite values are refused."""
@@ -202,6 +199,11 @@ class Table:
 
     def row_label(self, position: int) -> str:
         return repr(self.index[position : position + 1].tolist()[0])
+
+
+def _as_block(column: pd.Series) -> Array:
+    is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub"
+    return (column.to_numpy() if is_plain else as_numbers(column, column.name))[:, None]
 
 
 @serial_blas()
