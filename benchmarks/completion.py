@@ -143,7 +143,7 @@ def completion_operations():
     results = tr.MatrixCompletion.from_formula(FORMULA, train).fit()
     for rows in (1, 1_000_000):
         yield Case(
-            f"predict {rows:,} cells",
+            f"predict, n = {rows:,}",
             partial(results.predict, test.iloc[np.arange(rows) % len(test)]),
         )
     yield Case("get_prediction, 20,000 cells", lambda: results.get_prediction(test).summary_frame())

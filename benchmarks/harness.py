@@ -93,6 +93,10 @@ def measure(job: Callable | R) -> Measurement:
     return Measurement(min(times), peak, value)
 
 
+def ratio(value: float) -> str:
+    return f"{value:.1f}" if value >= 1 else f"{value:.2f}"
+
+
 def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{1000 * seconds:.3g} ms"
 
@@ -120,7 +124,7 @@ class Case:
         fastest = speed_up = ""
         if names:
             fastest = f"{names[0]}: {self._described(found[names[0]])}"
-            speed_up = f"{found[names[0]].seconds / ours.seconds:.1f}"
+            speed_up = ratio(found[names[0]].seconds / ours.seconds)
         cells = self.name, self._described(ours), fastest, speed_up, "; ".join(others)
         return f"| {' | '.join(cells)} |"
 

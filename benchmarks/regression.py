@@ -180,7 +180,7 @@ def after_the_fit():
     for rows in (1, 1_000_000):
         new = data.iloc[np.arange(rows) % len(data), 40:]
         yield Case(
-            f"predict {rows:,} rows",
+            f"predict, n = {rows:,}",
             partial(results.predict, new),
             {"scikit-learn": partial(linear.predict, new)},
         )
@@ -211,7 +211,7 @@ def resampling():
         for by in (None, "terms", "margin", "axis") if shape[1] < 10 else (None,):
             call = f"anova(model, by = '{by}')" if by else "anova(model)"
             peers = {"vegan": R("vegan", call, {"Y": Y, "X": X}, setup)}
-            yield Case(f"anova by {by}, {size(shape)}", partial(results.anova, by), peers)
+            yield Case(f"anova({by or ''}), {size(shape)}", partial(results.anova, by), peers)
         yield Case(f"bootstrap, {size(shape)}", results.bootstrap)
 
 

@@ -1,6 +1,8 @@
 import datetime
 import json
 import pickle
+import subprocess
+import sys
 from decimal import Decimal
 from pathlib import Path
 
@@ -106,3 +108,10 @@ def test_foreign_cut_and_future_files_are_refused(data, tmp_path, monkeypatch):
         results.save(path)
     with pytest.raises(ValueError, match="Upgrade tracereg"):
         tr.load(path)
+
+
+def test_files_open_in_a_new_process():
+    paths = [str(path) for path in STORED if path.suffix == ".npz"]
+    code = f"import tracereg; print([tracereg.load(path).rank for path in {paths}])"
+    found = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert json.loads(found) == [tr.load(path).rank for path in paths]

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TypeVar, dataclass_transform
 
 T = TypeVar("T")
 
-RECORD_TYPES: dict[str, type] = {}
+# These model families are imported when one of their classes is asked for, or found in a file.
+ON_FIRST_USE = ("tracereg.completion", "tracereg.trace")
+
+_RECORD_TYPES: dict[str, type] = {}
 RECORD_NAMES: dict[type, str] = {}
 
 
@@ -18,7 +22,14 @@ def record(name: str, *, frozen: bool = True) -> Callable[[type[T]], type[T]]:
     """
 
     def register(cls: type[T]) -> type[T]:
-        RECORD_TYPES[name], RECORD_NAMES[cls] = cls, name
+        _RECORD_TYPES[name], RECORD_NAMES[cls] = cls, name
         return dataclass(frozen=frozen, eq=False, repr=frozen)(cls)
 
     return register
+
+
+def record_type(name: str) -> type:
+    for module in ON_FIRST_USE:
+        if name not in _RECORD_TYPES:
+            import_module(module)
+    return _RECORD_TYPES[name]

@@ -21,7 +21,7 @@ from uuid import UUID, uuid4
 import numpy as np
 import pandas as pd
 
-from tracereg.records import RECORD_NAMES, RECORD_TYPES
+from tracereg.records import RECORD_NAMES, record_type
 
 FORMAT_VERSION = 1
 
@@ -139,7 +139,7 @@ def from_plain(plain: Any) -> Any:
         return plain
     if "fields" not in plain:
         return _KINDS[plain["kind"]][2](from_plain(plain["value"]))
-    cls = RECORD_TYPES[plain["kind"]]
+    cls = record_type(plain["kind"])
     names = {field.name.lstrip("_"): field.name for field in _stored_fields(cls)}
     return cls(**{names[name]: from_plain(value) for name, value in plain["fields"].items()})
 

@@ -11,6 +11,7 @@ import pandas as pd
 from tracereg.arguments import check_choice, check_integer, check_size
 from tracereg.formula import Coding, Encoded, Term
 from tracereg.linalg.arrays import Array
+from tracereg.linalg.threads import blas_for
 from tracereg.regression import permutation
 from tracereg.regression.covariance import basis_of
 from tracereg.regression.permutation import Hypothesis, PermutationTests
@@ -38,7 +39,10 @@ def anova_table(
     table = np.tile([0.0, np.nan, np.nan], (len(names) + 1, 1))
     if tested.any():
         tests = PermutationTests(*_weighted(spectrum, rows), [x for x in hypotheses if x.df])
-        pvalues = tests.pvalues(_shuffle(rows, np.random.default_rng(seed)), permutations, progress)
+        with blas_for(spectrum.k):
+            pvalues = tests.pvalues(
+                _shuffle(rows, np.random.default_rng(seed)), permutations, progress
+            )
         pvalues = np.maximum.accumulate(pvalues) if by == "axis" else pvalues
         statistics = tests.ratios * spectrum.df / [x.df for x in hypotheses if x.df]
         table[:-1][tested] = np.column_stack([tests.squares, statistics, pvalues])

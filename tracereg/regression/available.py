@@ -13,8 +13,6 @@ import numpy as np
 
 from tracereg.arguments import check_size
 from tracereg.bilinear.convergence import warn_unconverged
-from tracereg.bilinear.masks import fit_tasks
-from tracereg.bilinear.ranks import Request
 from tracereg.bilinear.tasks import TaskMoments
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array
@@ -134,6 +132,9 @@ def _reject_unsupported(options: Options) -> None:
 
 
 def _low_rank(moments: TaskMoments, units: Array, rank: int, progress: bool) -> LowRank:
+    from tracereg.bilinear.masks import fit_tasks
+    from tracereg.bilinear.ranks import Request
+
     if not rank:
         return LowRank(
             np.zeros((moments.cross.shape[1], 0)), np.zeros(0), np.zeros((len(units), 0))
