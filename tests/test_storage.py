@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from dateutil.tz import tzoffset
 from numpy.testing import assert_allclose
 
 import tracereg as tr
@@ -62,7 +63,7 @@ def test_labels_come_back(index, tmp_path):
 
 
 def test_a_zone_without_a_name_keeps_its_instants():
-    index = DAYS.tz_localize("dateutil/Europe/Paris")
+    index = DAYS.tz_localize(tzoffset("mine", 3600))
     assert (storage.from_state(storage.to_state(index)) == index).all()
 
 

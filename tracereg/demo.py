@@ -3,5 +3,5 @@
 import tracereg as tr
 
 if __name__ == "__main__":
-    formula = "Jul + Aug + Sep + Oct + Nov + Dec ~ Jan + Feb + Mar + Apr + May + Jun"
+    formula = "Jul + Aug + Sep + Oct + Nov + Dec ~ ."
     print(tr.rsc(formula, tr.datasets.elnino()).fit().summary())

@@ -5,6 +5,7 @@ What is found in one partition of the rows merges with what is found in another.
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
@@ -84,7 +85,7 @@ class Levels:
         reject_disguised(self.counts, self.name, column)
         spellings: dict[str, Any] = {}
         for level in self.counts:
-            plain = str(level).casefold().rstrip(".")
+            plain = unicodedata.normalize("NFKC", str(level)).casefold().rstrip(".")
             # Short codes such as Aa and aa often differ on purpose.
             if len(plain) > 2 and spellings.setdefault(plain, level) != level:
                 raise ValueError(

@@ -65,9 +65,9 @@ def compress(data: Columns, weights: Array | None = None) -> Factor:
 
 
 def _pieces(data: Columns) -> list[slice]:
-    """Each piece makes a square matrix, so it should have several times as many rows."""
+    """Each piece makes a square matrix, so more than two must have several times as many rows."""
     work = data.length * data.width * (data.width + COPY_WORK)
-    most = min(data.length // (2 * data.width), max(2, data.length // data.run))
+    most = max(2, data.length // max(2 * data.width, data.run))
     return pieces(data.length, work, most)
 
 
@@ -187,9 +187,7 @@ def _by_rotation(data: Columns, weights: Array | None, part: slice) -> Factor:
 def cross_products(rows: Array) -> Array:
     """``rows.T @ rows``, on several threads if that pays."""
     count, width = rows.shape
-    parts = [
-        rows[part] for part in pieces(count, count * width**2, min(count // (2 * width + 1), 4))
-    ]
+    parts = [rows[part] for part in pieces(count, count * width**2, 4 if count > 8 * width else 2)]
     return reduce(iadd, parallel_map(lambda part: part.T @ part, parts))
 
 

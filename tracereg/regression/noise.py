@@ -11,10 +11,12 @@ factor that the residuals happen to understate.
 from __future__ import annotations
 
 import numpy as np
+from scipy.linalg import eigvalsh
 
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.edges import coloured_edge, largest_root_tail, white_edge
+from tracereg.linalg.threads import serial_blas
 from tracereg.regression.spectrum import Spectrum
 
 # A component is kept if it passes either test: with this share of the variance taken from along
@@ -22,6 +24,7 @@ from tracereg.regression.spectrum import Spectrum
 _TESTS = ((0.5, 0.03), (1.0, 0.005))
 # Above this many residual cells, eigenvalues are computed only for components in doubt.
 _CHEAP = 20_000
+_LONG = 200
 _FLIPS = 299
 
 
@@ -99,9 +102,18 @@ def _eigenvalues(spectrum: Spectrum, kept: int) -> Array:
     inside = spectrum.residual_along(kept)
     products = spectrum.residual_products - inside @ inside.T
     values = np.zeros(spectrum.q - kept)
-    found = np.linalg.eigvalsh(products)[::-1][: min(len(values), spectrum.df)]
+    found = _rough_eigenvalues(products)[::-1][: min(len(values), spectrum.df)]
     values[: len(found)] = np.maximum(found, spectrum.floor**2 / 1e6) / spectrum.df
     return values
+
+
+@serial_blas()
+def _rough_eigenvalues(products: Array) -> Array:
+    """Six digits of the largest are ample for a quantile, and take half the time if it is long."""
+    unit = np.abs(products).max(initial=0)
+    if len(products) < _LONG or not unit:
+        return np.linalg.eigvalsh(products)
+    return unit * eigvalsh((products / unit).astype(np.float32), driver="evd").astype(float)
 
 
 def _population(sample: Array, df: int) -> Array:
