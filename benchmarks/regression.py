@@ -64,7 +64,7 @@ def to_summary(data, formula=FORMULA, **options):
 def fit_shapes():
     """Regression: frame to summary, rank chosen"""
     shapes = [(100, 8, 6), (10_000, 60, 40), USUAL, (1_000_000, 60, 40), (6_000, 400, 400)]
-    for shape in [*shapes, (150, 15, 3_000), (150, 15, 30_000)]:
+    for shape in [*shapes, (1_000, 100, 1_500), (150, 15, 3_000), (150, 15, 30_000)]:
         Y, X, B = simulate(*shape)
         peers = {
             "NumPy": partial(plain_numpy, Y, X),

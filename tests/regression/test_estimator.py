@@ -65,11 +65,11 @@ def test_without_an_intercept(rng):
     assert_allclose(results.rsquared, 1 - np.sum(results.resid.to_numpy() ** 2) / np.sum(Y**2))
 
 
-@pytest.mark.parametrize("rows", [300, 30_000])
-def test_is_as_accurate_as_qr_when_ill_conditioned(rng, rows):
+@pytest.mark.parametrize(("rows", "q"), [(300, 8), (30_000, 8), (60, 400)])
+def test_is_as_accurate_as_qr_when_ill_conditioned(rng, rows, q):
     rotation = np.linalg.qr(rng.standard_normal((12, 12)))[0]
     X = rng.standard_normal((rows, 12)) * np.geomspace(1, 1e-7, 12) @ rotation
-    Y = X @ rng.standard_normal((12, 8)) + 1e-3 * rng.standard_normal((rows, 8))
+    Y = X @ rng.standard_normal((12, q)) + 1e-3 * rng.standard_normal((rows, q))
     expected = reduced_rank(Y, X, 7)
     assert_allclose(RRR(Y, X).fit(7).params, expected, atol=1e-7 * np.abs(expected).max())
 

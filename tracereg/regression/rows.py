@@ -118,7 +118,7 @@ class Training:
 
     def projection(self, layout: Layout) -> Projection:
         rows = self.rows
-        if isinstance(rows, Encoded) and rows[RESPONSE].width > max(2 * len(rows), _MANY_RESPONSES):
+        if isinstance(rows, Encoded) and rows[RESPONSE].width > max(len(rows), _MANY_RESPONSES):
             return project_strips(design_of(rows), response_of(rows), rows.weights, layout)
         return project(self._factor(), layout)
 

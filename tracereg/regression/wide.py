@@ -18,36 +18,51 @@ from tracereg.regression.projection import Layout, Projection, RowProducts, proj
 def project_strips(
     design: Columns, response: Columns, weights: Array | None, layout: Layout
 ) -> Projection:
-    """The projection is linear in the responses, so that of the identity is its operator."""
-    count, q = response.length, response.width
-    probe = project(compress(design.beside(Columns.of(np.eye(count))), weights), layout)
-    operator, fitted = np.vstack([probe.response, probe.residual]), len(probe.response)
-    check_size(fitted, q, "The projected responses", "Use fewer predictors or responses.")
-    shares, first = probe.mean[layout.width :], probe.condition_rank
-    top, mean, norms, residual_norms = np.empty((fitted, q)), *np.empty((3, q))
+    count, q, constant = response.length, response.width, int(layout.intercept)
+    probe = project(compress(design.beside(response.narrowed(slice(0, 1))), weights), layout)
+    check_size(count + probe.rank, count + probe.rank, "The rows' products", "Use fewer rows.")
+    check_size(len(probe.kept), q, "The projected responses", "Use fewer predictors or responses.")
+    roots = np.ones((count, 1)) if weights is None else np.sqrt(weights)[:, None]
+    columns = design.read(slice(None), probe.mean[: layout.width]) * roots
+    basis = np.linalg.qr(np.hstack([roots[:, :constant], columns[:, probe.kept]]))[0]
+    to_mean = basis[:, :constant].T @ roots[:, 0] / probe.weight
+    top, mean, norms, residual_norms = np.empty((len(probe.kept), q)), *np.empty((3, q))
 
     def project_some(part: slice) -> Array:
-        products = np.zeros((2, len(operator) - first, len(operator) - first))
+        products = np.zeros((2, probe.rank + count, probe.rank + count))
         for span in chunks(part.stop, 2 * count, least=count, start=part.start):
-            strip = response.narrowed(span).read(slice(None))
+            strip = response.narrowed(span)
             # Subtracting a row first makes a constant response exactly zero.
-            start = strip[0] * layout.intercept
-            strip -= start
-            mean[span], strip = start + shares @ strip, operator @ strip
-            top[:, span], residual_norms[span] = strip[:fitted], column_norms(strip[fitted:])
-            sizes = column_norms(strip)
+            start = strip.read(slice(0, 1))[0] * constant
+            rows = np.empty((probe.rank + count, strip.width), order=strip.order)
+            rest = strip.read(slice(None), start, out=rows[probe.rank :])
+            if weights is not None:
+                rest *= roots
+            coordinates = basis.T @ rest
+            rest -= np.matmul(basis, coordinates, out=np.empty_like(rest))
+            mean[span], top[:, span] = (
+                start + to_mean @ coordinates[:constant],
+                coordinates[constant:],
+            )
+            rows[: probe.rank], residual_norms[span] = (
+                top[probe.condition_rank :, span],
+                column_norms(rest),
+            )
+            sizes = np.hypot(column_norms(top[:, span]), residual_norms[span])
             varies = sizes > negligible(sizes, np.sqrt(probe.weight) * np.abs(mean[span]))
-            norms[span], rest = sizes * varies, strip[first:]
-            products[0] += rest @ rest.T
-            rest *= np.sqrt(count - layout.intercept) / np.where(varies, sizes, np.inf)
-            products[1] += rest @ rest.T
+            norms[span] = sizes * varies
+            products[0] += rows @ rows.T
+            rows *= np.sqrt(count - constant) / np.where(varies, sizes, np.inf)
+            products[1] += rows @ rows.T
         return products
 
-    products = np.sum(parallel_map(project_some, pieces(q, 4 * count**2 * q, most=4)), axis=0)
+    parts = pieces(q, 2 * count**2 * q, most=4 if q > 8 * count else 2)
+    products = np.sum(parallel_map(project_some, parts), axis=0)
     return replace(
         probe,
         mean=np.r_[probe.mean[: layout.width], mean],
         norms=np.r_[probe.norms[: layout.width], norms],
+        design=basis[:, constant:].T @ columns,
         response=top,
         residual=RowProducts(*products),
         residual_norms=residual_norms,
