@@ -9,6 +9,7 @@ import numpy as np
 from tracereg.completion.cells import Cells, Effects
 from tracereg.linalg.aliasing import column_norms, independent_columns, negligible
 from tracereg.linalg.arrays import Array
+from tracereg.linalg.whitening import r_factor
 
 # Conjugate gradients leave this much of what the effects absorb, relative to its size.
 _SOLVED = 1e-13
@@ -81,7 +82,7 @@ def within_regression(cells: Cells, effects: Effects) -> Within:
     exog, root = np.column_stack([part.rest for part in parts]), np.sqrt(cells.weight)[:, None]
     sizes = column_norms(root * (cells.exog - centre))
     tolerances = negligible(sizes, np.abs(centre) * np.linalg.norm(root)) + _ABSORBED * sizes
-    triangle = np.asarray(np.linalg.qr(root * exog, mode="r"))
+    triangle = r_factor(root * exog)
     kept = independent_columns(triangle, tolerances, len(root))
     response = root[:, 0] * remove_effects(cells, cells.value, effects).rest
     scaled = root * exog[:, kept] / sizes[kept]

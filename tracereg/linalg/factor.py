@@ -43,8 +43,8 @@ class Factor:
 
     def about_zero(self) -> Factor:
         """The factor of the raw cross-products, for a model without an intercept."""
-        root = triangularize(np.vstack([self.root, np.sqrt(self.weight) * self.mean]))
-        return replace(self, mean=np.zeros_like(self.mean), root=root)
+        zero = np.zeros_like(self.mean)
+        return replace(self, mean=zero, root=triangularize(self.about(zero)))
 
     def about(self, centre: Array) -> Array:
         """Rows with the cross-products of the data about another centre."""
@@ -57,10 +57,10 @@ def compress(data: Columns, weights: Array | None = None) -> Factor:
     check_size(min(count, width), width, "The compressed data", "Use fewer columns.")
     if not count:
         return Factor(0, 0.0, 0.0, np.zeros(width), np.zeros((0, width)))
-    if count > width and (factor := _by_cross_products(data, weights)):
-        return factor
     if count <= width:
         return _by_rotation(data, weights, slice(0, count))
+    if factor := _by_cross_products(data, weights):
+        return factor
     return merge(parallel_map(partial(_by_rotations, data, weights), _pieces(data)))
 
 

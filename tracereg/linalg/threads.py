@@ -45,8 +45,9 @@ class _Hold:
             if not self.count:
                 self.settings = [library.num_threads for library in _libraries()]
             self.count += step
-            for library, setting in zip(_libraries(), self.settings, strict=True):
-                if self.count == (step > 0):
+            first_or_last = self.count == (1 if step > 0 else 0)
+            if first_or_last:
+                for library, setting in zip(_libraries(), self.settings, strict=True):
                     library.set_num_threads(1 if self.count else setting)
 
 

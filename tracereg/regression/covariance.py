@@ -21,6 +21,7 @@ from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import Columns, chunks
 from tracereg.linalg.threads import serial_blas
+from tracereg.linalg.whitening import r_factor
 from tracereg.records import record
 from tracereg.regression.estimator import Solution
 from tracereg.regression.projection import Projection
@@ -122,7 +123,7 @@ def covariance_of(solution: Solution) -> Covariance | None:
     rank, weights = solution.choice.rank, loadings
     if spectrum.scaling_name:
         weights = spectrum.scaling.weights(spectrum.right(rank) * solution.signs)
-    through = np.linalg.qr(spectrum.residual_along(rank) * solution.signs, mode="r") @ loadings.T
+    through = r_factor(spectrum.residual_along(rank) * solution.signs) @ loadings.T
     noise = np.stack([projection.residual_norms, column_norms(through)]) ** 2 / projection.df
     mean = solution.coefficients.response_mean
     return Covariance(basis, weights, loadings, noise, projection.response, mean)

@@ -62,7 +62,8 @@ class Plots(LabelledFit):
         resid = resid / np.sqrt((resid**2).mean()).replace(0, np.nan)
         if kind == "qq":
             return regression.normal_quantiles(resid.to_numpy(), ax)
-        fitted = self.fittedvalues - self.fittedvalues.mean()
+        fitted = self.fittedvalues
+        fitted = fitted - fitted.mean()
         fitted /= np.where((deviations := self._fit.goodness.deviations) > 0, deviations, np.nan)
         return regression.against_fitted(fitted.to_numpy(), resid.to_numpy(), ax)
 

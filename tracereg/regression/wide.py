@@ -40,14 +40,10 @@ def project_strips(
                 rest *= roots
             coordinates = basis.T @ rest
             rest -= np.matmul(basis, coordinates, out=np.empty_like(rest))
-            mean[span], top[:, span] = (
-                start + to_mean @ coordinates[:constant],
-                coordinates[constant:],
-            )
-            rows[: probe.rank], residual_norms[span] = (
-                top[probe.condition_rank :, span],
-                column_norms(rest),
-            )
+            mean[span] = start + to_mean @ coordinates[:constant]
+            top[:, span] = coordinates[constant:]
+            rows[: probe.rank] = top[probe.condition_rank :, span]
+            residual_norms[span] = column_norms(rest)
             sizes = np.hypot(column_norms(top[:, span]), residual_norms[span])
             varies = sizes > negligible(sizes, np.sqrt(probe.weight) * np.abs(mean[span]))
             norms[span] = sizes * varies
