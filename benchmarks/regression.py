@@ -15,7 +15,7 @@ from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
 
 import tracereg as tr
 from benchmarks.harness import Case, R, relative_error
-from tracereg.regression.rules import RULES
+from tracereg.solvers.projection.rules import RULES
 
 RANK, FORMULA = 4, "cols('y*') ~ ."
 USUAL = (100_000, 60, 40)

@@ -1,6 +1,6 @@
 """The accuracy of TraceRegression and MultiTaskRegression: the figures of docs/trace.md.
 
-python -m benchmarks.trace_accuracy [designs matrices groups subsets coverage tensorly memory]
+python -m benchmarks.trace_accuracy [designs matrices groups subsets coverage intervals tensorly]
 """
 
 import sys
@@ -228,6 +228,70 @@ def coverage(repeats=1000):
         print(f"{name:16}", *shares)
 
 
+def inside(limits, truth):
+    return np.mean((limits.lower.to_numpy() <= truth) & (truth <= limits.upper.to_numpy()))
+
+
+def interval_shares(sample, replications, weighted):
+    """Fit all but 100 rows, with a covariate, and see what each kind of interval holds."""
+    rng = np.random.default_rng(len(sample.y) + int(1e6 * abs(sample.y[0])))
+    n = len(sample.y) - 100
+    z = rng.standard_normal(n + 100)
+    weights = np.exp(rng.uniform(-1.5, 1.5, n + 100)) if weighted else np.ones(n + 100)
+    is_diagonal = sample.design == "diagonal"
+    if sample.design == "column_masks":
+        signal = np.sum(sample.X * sample.truth.T[sample.task], axis=1)
+        arguments = [sample.X, sample.task, z]
+        model = tr.MultiTaskRegression
+    else:
+        signal = np.tensordot(
+            sample.X, sample.truth.diagonal() if is_diagonal else sample.truth, sample.X.ndim - 1
+        )
+        arguments = [sample.X, z]
+        model = partial(tr.TraceRegression, structure="diagonal" if is_diagonal else None)
+    mean = signal + 0.5 * z
+    y = mean + (sample.y - signal) / np.sqrt(weights)
+    results = model(y[:n], *(x[:n] for x in arguments), weights=weights[:n]).fit()
+    prediction = results.get_prediction(*(x[n:] for x in arguments), weights=weights[n:])
+    entries = sample.truth.ravel("F")
+    # Of a diagonal matrix, only the entries that are not zero have intervals of any width.
+    counted = entries != 0
+    shares = {
+        "entries": inside(results.matrix_conf_int()[counted], entries[counted]),
+        "mean": inside(prediction.conf_int(), mean[n:]),
+        "observation": inside(prediction.conf_int(obs=True), y[n:]),
+    }
+    if replications:
+        boot = results.bootstrap(replications, progress=False)
+        shares["bootstrap entries"] = inside(boot.matrix_conf_int()[counted], entries[counted])
+        shares["bootstrap covariate"] = inside(boot.conf_int().loc[["z1"]], 0.5)
+    return shares
+
+
+def intervals(repeats=200, bootstraps=60):
+    """The coverage of 95% intervals for the matrix and for new rows."""
+    complete_ = partial(tr.simulate.complete_design, 400, (10, 12), 2)
+    masks_ = partial(tr.simulate.column_masks, 700, (10, 40), 2)
+    cases = {
+        "Matrices": complete_,
+        "Matrices, weak": partial(complete_, strength=0.5),
+        "Matrices, few rows": partial(tr.simulate.complete_design, 180, (6, 8), 1),
+        "Tasks": masks_,
+        "Tasks, weak": partial(masks_, strength=3),
+        "Few tasks": partial(tr.simulate.column_masks, 500, (12, 8), 2),
+        "Diagonal": partial(tr.simulate.diagonal, 200, 30, 3),
+    }
+    table = {}
+    for name, simulate in cases.items():
+        for weighted in (False, True):
+            shares = [
+                interval_shares(simulate(random_state=seed), 100 * (seed < bootstraps), weighted)
+                for seed in range(repeats)
+            ]
+            table[name + ", weighted" * weighted] = pd.DataFrame(shares).mean()
+    print((100 * pd.DataFrame(table).T).round(1).to_string())
+
+
 def tensorly():
     """The error on 2,000 matrices of 64 x 64, beside CP regression that is told the rank."""
     from tensorly.regression import CPRegressor
@@ -243,7 +307,9 @@ def tensorly():
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (designs, matrices, groups, subsets, coverage, tensorly)}
+    parts = {
+        f.__name__: f for f in (designs, matrices, groups, subsets, coverage, intervals, tensorly)
+    }
     for part in sys.argv[1:] or parts:
         print(f"\n{parts[part].__doc__}")
         parts[part]()

@@ -1,7 +1,6 @@
-"""What every model's results promise, at rank 0, rank 1 and full rank."""
+"""What each model's results must answer, at rank 0, rank 1 and full rank."""
 
 import copy
-import inspect
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,97 +8,168 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.axes import Axes
 from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info
 
 import tracereg as tr
+from tests.models import MODELS, completion, diagonal, multitask, regression, trace
 
 FULL = 3
 
+EVERY_MODEL = """
+    rank singular_values noise_level threshold selection method converged iterations
+    matrix row_factors column_factors matrix_bse matrix_conf_int
+    params bse cov_params tvalues pvalues conf_int coef_table
+    sigma scale nobs df_model df_resid rsquared llf aic bic
+    fittedvalues resid predict get_prediction bootstrap cross_validate
+    summary plot_spectrum plot_matrix save remove_data bind design options estimate rows
+"""
+OWN = {
+    regression: """
+        anova compare_ranks rank_test get_influence transform cov_type ridge penalties shrinkage
+        loadings scores predictor_weights explained_variance
+        rsquared_adj rsquared_by_component rsquared_by_response rsquared_condition
+        plot_coefficients plot_cv plot_loadings plot_residuals plot_triplot
+    """,
+    completion: """
+        complete impute transform row_effects column_effects sigma_by_column plot_missing plot_row
+    """,
+    trace: "coefficients",
+    diagonal: "coefficients",
+    multitask: "task_params with_tasks",
+}
+# All that a default fit may refuse, with the reason that it must give.
+REFUSALS = {
+    (regression, "plot_cv"): "cv",
+    (completion, "matrix_bse"): "get_prediction",
+    (completion, "matrix_conf_int"): "get_prediction",
+    (trace, "coefficients"): "diagonal",
+}
+REFUSALS_AT_RANK_0 = {(regression, "plot_loadings"): "rank"}
+MAY_HOLD_NAN = {
+    "threshold",
+    "selection",
+    "tvalues",
+    "pvalues",
+    "coef_table",
+    "anova",
+    "cross_validate",
+}
+SELECTION = "singular_value threshold rss rsquared criterion log_evidence cv_error cv_se chosen"
 
-def regression(rng):
-    data = pd.DataFrame(rng.standard_normal((60, 7)), columns=list("uvwabcz"))
-    data[["u", "v", "w"]] += 2 * data[["a", "b", "c"]].to_numpy()
-    return tr.rsc, "u + v + w ~ a + b + c + Condition(z)", data
+
+@pytest.fixture(params=MODELS)
+def make(request):
+    return request.param
 
 
-def completion(rng):
-    data = pd.MultiIndex.from_product([range(40), list("pqr")], names=["row", "column"]).to_frame(
-        False
-    )
-    data = data.assign(z=rng.standard_normal(120), y=5 * rng.standard_normal(120))
-    return tr.MatrixCompletion.from_formula, "y ~ z + lowrank(row, column)", data.drop([4, 17, 90])
+@pytest.fixture
+def example(make, rng):
+    return make(rng)
 
 
-def trace(rng):
-    images, z = rng.standard_normal((90, 3, 4)), rng.standard_normal(90)
-    y = z + 2 * np.trace(images, axis1=1, axis2=2) + rng.standard_normal(90)
-    data = pd.DataFrame({"y": y, "z": z, "image": list(images)})
-    return tr.TraceRegression.from_formula, "y ~ z + lowrank(image)", data
+@pytest.fixture(params=[0, 1, FULL])
+def rank(request):
+    return request.param
 
 
-def multitask(rng):
-    data = pd.DataFrame(rng.standard_normal((160, 5)), columns=list("yabcz")).assign(
-        task=list(range(8)) * 20
-    )
-    data["y"] += np.sum(2 * rng.standard_normal((8, 3))[data.task] * data[["a", "b", "c"]], axis=1)
-    return tr.MultiTaskRegression.from_formula, "y ~ z + lowrank(a + b + c, by=task)", data
+@pytest.fixture
+def results(example, rank):
+    return example.model().fit(rank=rank)
 
 
-MODELS = [regression, completion, trace, multitask]
+def ask(results, name, example, folder):
+    new = example.data[:6]
+    arguments = {
+        "save": [folder / "fit"],
+        "bootstrap": [3],
+        "cross_validate": [2],
+        "anova": ["terms", 9],
+        "impute": [2],
+        "plot_row": [0],
+        "transform": [example.data[-27:-3] if "row" in new else new],
+        "with_tasks": [new.assign(task=99)],
+    }
+    member = getattr(results, name)
+    return member(*arguments.get(name, [])) if callable(member) else member
 
 
-@pytest.fixture(
-    params=[(x, rank) for x in MODELS for rank in (0, 1, FULL)],
-    ids=lambda x: f"{x[0].__name__}-{x[1]}",
-)
-def case(request, rng):
-    make, rank = request.param
-    from_formula, formula, data = make(rng)
-    return from_formula(formula, data).fit(rank=rank), data, rank
+def test_each_member_answers_unless_the_table_excuses_it(make, example, rank, tmp_path):
+    # A table can be completed only if the covariates of its holes are given.
+    holes = pd.DataFrame({"row": [1, 5, 30], "column": ["q", "r", "p"], "z": 0.5})
+    data = pd.concat([example.data, holes]) if make is completion else example.data
+    results = example.model(data).fit(rank=rank)
+    members = set(EVERY_MODEL.split() + OWN[make].split())
+    assert {name for name in dir(results) if name[0] != "_"} == members
+    refusals = REFUSALS | (REFUSALS_AT_RANK_0 if rank == 0 else {})
+    for name in sorted(members - {"remove_data"}):
+        if (make, name) in refusals:
+            with pytest.raises(ValueError, match=refusals[make, name]):
+                ask(results, name, example, tmp_path)
+            continue
+        answer = ask(results, name, example, tmp_path)
+        if name.startswith("plot_"):
+            assert isinstance(answer, Axes), name
+        elif isinstance(answer, float | pd.Series | pd.DataFrame) and name not in MAY_HOLD_NAN:
+            assert not np.any(pd.isna(answer)), name
+        else:
+            assert answer is not None or name == "save", name
 
 
-def test_shared_attributes(case):
-    results, data, rank = case
-    assert (type(results.rank), results.rank, results.nobs) == (int, rank, len(data))
-    assert (
-        np.linalg.matrix_rank(results.matrix.to_numpy()) == rank
-        if rank
-        else not results.matrix.any(axis=None)
-    )
-    for name in (
-        "matrix",
-        "params",
-        "singular_values",
-        "selection",
-        "fittedvalues",
-        "resid",
-        "bse",
-    ):
-        assert isinstance(getattr(results, name), pd.DataFrame | pd.Series), name
-    assert_allclose(results.scale, results.sigma**2)
-    assert results.noise_level >= 0
-    assert results.threshold >= 0
-    assert -1e-12 <= results.rsquared <= 1
-    observed = data[["u", "v", "w"]] if "u" in data else data.y
-    assert_allclose(results.fittedvalues + results.resid, observed, atol=1e-9)
-    assert results.resid.index.equals(data.index)
+def test_the_rank_and_its_selection(results, rank):
+    assert (type(results.rank), results.rank) == (int, rank)
+    assert np.linalg.matrix_rank(results.matrix) == rank
+    assert results.converged is True
+    assert results.noise_level > 0
+    assert np.isnan(results.threshold)
+    assert results.singular_values.is_monotonic_decreasing
+    assert list(results.selection) == SELECTION.split()
+    assert results.selection.index[results.selection.chosen].tolist() == [rank]
+    assert_allclose(results.selection.singular_value[1:], results.singular_values)
     assert f"rank {rank}" in repr(results)
 
 
-def test_one_prediction_for_each_row_in_order(case):
-    results, data, _ = case
-    new = data.iloc[[7, 2, 7, 5]].copy()
+def test_the_factors_multiply_to_the_matrix(results, rank):
+    product = results.row_factors @ results.column_factors.T
+    pd.testing.assert_frame_equal(product, results.matrix, atol=1e-10)
+    assert_allclose(results.column_factors.T @ results.column_factors, np.eye(rank), atol=1e-10)
+
+
+def test_fitted_values_and_residuals(results, example):
+    assert results.nobs == len(example.data)
+    assert_allclose(results.scale, results.sigma**2)
+    assert -1e-12 <= results.rsquared <= 1
+    observed = example.data[example.responses]
+    assert_allclose(results.fittedvalues + results.resid, observed, atol=1e-9)
+    assert results.resid.index.equals(example.data.index)
+
+
+def test_the_covariance_agrees_with_the_intervals(results):
+    cov = results.cov_params()
+    assert cov.index.equals(results.conf_int().index)
+    assert_allclose(np.sqrt(np.diag(cov)), results.coef_table().std_err, atol=1e-12)
+    assert_allclose(cov, cov.T, atol=1e-12)
+    assert np.linalg.eigvalsh(cov).min() > -1e-12
+
+
+def test_one_prediction_for_each_row_in_order(results, example):
+    new = example.data.iloc[[7, 2, 7, 5]].copy()
     new.iloc[3, new.columns.get_loc("z")] = np.nan
     predicted = results.predict(new)
     assert predicted.index.equals(new.index)
     assert_allclose(predicted[:3], results.predict().iloc[[7, 2, 7]], atol=1e-9)
     assert np.isnan(predicted.iloc[3]).all()
+    prediction = results.get_prediction(new)
+    assert_allclose(prediction.predicted_mean, predicted)
+    assert_allclose(prediction.se_mean[:3], results.get_prediction().se_mean.iloc[[7, 2, 7]])
+    assert np.all(prediction.se_obs[:3] > prediction.se_mean[:3])
 
 
-def test_changing_what_is_returned_changes_nothing(case):
-    results, summary = case[0], str(case[0].summary())
-    for name in ("params", "bse", "matrix", "resid", "fittedvalues", "singular_values"):
+def test_changing_what_is_returned_changes_nothing(results):
+    summary = str(results.summary())
+    names = "params bse matrix resid fittedvalues singular_values row_factors column_factors"
+    for name in names.split():
         table = getattr(results, name)
         before = table.copy()
         table.iloc[:] = -7.0
@@ -107,8 +177,8 @@ def test_changing_what_is_returned_changes_nothing(case):
     assert str(results.summary()) == summary
 
 
-def test_summary(case):
-    summary = case[0].summary()
+def test_summary(results):
+    summary = results.summary()
     lines = str(summary).splitlines()
     assert len(lines) <= 38
     assert max(map(len, lines)) <= 78
@@ -117,69 +187,69 @@ def test_summary(case):
         assert "nan" not in text.lower().replace("constant", "")
 
 
-def test_every_public_member_answers_or_refuses_clearly(case, tmp_path):
-    results, data, _ = case
-    arguments = {"save": [tmp_path / "fit"], "bootstrap": [3], "impute": [2], "plot_row": [0]}
-    answered = set()
-    for name in (name for name in dir(results) if name[0] != "_" and name != "remove_data"):
-        try:
-            if inspect.ismethod(member := getattr(results, name)):
-                needed = [
-                    x
-                    for x in inspect.signature(member).parameters.values()
-                    if x.default is x.empty and x.kind != x.VAR_KEYWORD
-                ]
-                member(*arguments.get(name, [data[:6]] * len(needed)))
-            answered.add(name)
-        except ValueError as error:
-            # A refusal is raised by the package itself, never from inside NumPy or pandas.
-            assert inspect.trace()[-1].frame.f_globals["__name__"].startswith("tracereg"), error  # noqa: PT017
-    assert answered >= {"summary", "predict", "conf_int", "coef_table", "plot_spectrum", "save"}
-
-
-def test_copies_are_whole(case, tmp_path):
-    results, data, _ = case
+def test_copies_are_whole(results, example, tmp_path):
     results.save(tmp_path / "fit.npz")
     joblib.dump(results, tmp_path / "fit.joblib")
     copies = [tr.load(tmp_path / "fit.npz"), joblib.load(tmp_path / "fit.joblib")]
     for twin in (*copies, pickle.loads(pickle.dumps(results)), copy.deepcopy(results)):
         assert str(twin.summary()) == str(results.summary())
         assert_allclose(twin.resid, results.resid, atol=1e-12)
-        assert_allclose(twin.predict(data), results.predict(data), atol=1e-12)
+        assert_allclose(twin.predict(example.data), results.predict(example.data), atol=1e-12)
+        assert_allclose(twin.get_prediction().se_obs, results.get_prediction().se_obs)
         assert twin.matrix.equals(results.matrix)
+    assert_allclose(twin.bootstrap(3).bse, results.bootstrap(3).bse, atol=1e-9)
 
 
-def test_remove_data_leaves_no_training_values(case):
-    results, data, _ = case
-    summary, predicted, whole = str(results.summary()), results.predict(data), pickle.dumps(results)
-    rows = np.c_[data.select_dtypes(float), results.resid][::9]
+def test_remove_data_leaves_no_training_values(results, example):
+    summary = str(results.summary())
+    predicted = results.predict(example.data)
+    rows = np.c_[example.data.select_dtypes(float), results.resid][::9]
+    whole = pickle.dumps(results)
     assert any(value.tobytes() in whole for value in rows.flat)
     results.remove_data()
     rest = pickle.dumps(results)
     assert not any(value.tobytes() in rest for value in rows.flat)
     assert str(results.summary()) == summary
-    assert_allclose(results.predict(data), predicted)
+    assert_allclose(results.predict(example.data), predicted)
     with pytest.raises(ValueError, match="remove_data"):
         _ = results.resid
 
 
-@pytest.mark.parametrize("make", MODELS)
-def test_fits_are_deterministic_under_threads_and_leave_the_data_alone(rng, make, threaded):
-    from_formula, formula, data = make(rng)
-    before = pickle.dumps(data)
-    model = from_formula(formula, data)
+def test_fits_are_deterministic_under_threads_and_leave_the_data_alone(example, threaded):
+    before = pickle.dumps(example.data)
+    model = example.model()
     with ThreadPoolExecutor(3) as pool:
         first, *others = pool.map(lambda _: model.fit().matrix, range(4))
     assert all(first.equals(other) for other in others)
-    assert pickle.dumps(data) == before
+    assert pickle.dumps(example.data) == before
     assert {x["num_threads"] for x in threadpool_info() if x["user_api"] == "blas"} <= {2}
 
 
-@pytest.mark.parametrize("make", MODELS)
-def test_bad_arguments_are_refused(rng, make):
-    from_formula, formula, data = make(rng)
-    for rank in (-1, 99):
-        with pytest.raises(ValueError, match="rank"):
-            from_formula(formula, data).fit(rank=rank)
+def test_an_option_that_only_the_closed_form_has_chooses_it(example):
+    results = example.model().fit("klopp")
+    assert (results.method, results.iterations) == ("spectral", 0)
+    assert results.rank == np.sum(results.singular_values >= results.threshold)
+
+
+def test_an_aliased_coefficient_is_nan(example):
+    data = example.data.assign(twice=2 * example.data.z)
+    formula = example.formula.replace("z", "z + twice")
+    results = example.from_formula(formula, data).fit(1)
+    assert np.isnan(results.params.loc["twice"]).all()
+    assert np.isnan(results.bse.loc["twice"]).all()
+    assert_allclose(results.fittedvalues, example.model().fit(1).fittedvalues, atol=1e-6)
+
+
+def test_missing_values_are_dropped_or_refused(example):
+    data = example.data.assign(z=example.data.z.mask(example.data.index == 3))
+    assert example.model(data).fit().nobs == len(data) - 1
+    with pytest.raises(ValueError, match="z"):
+        example.model(data, missing="raise")
+
+
+def test_bad_arguments_are_refused(example):
+    for name, value in [("rank", -1), ("rank", 99), ("sigma", -1), ("tol", -1), ("method", "als")]:
+        with pytest.raises(ValueError, match=name):
+            example.model().fit(**{name: value})
     with pytest.raises(TypeError, match="rnak"):
-        from_formula(formula, data).fit(rnak=1)
+        example.model().fit(rnak=1)

@@ -5,12 +5,13 @@ import multiprocessing
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tracereg as tr
-from tests.test_contract import MODELS
+from tests.models import MODELS
 from tracereg import progress
 
 
@@ -50,3 +51,8 @@ def test_progress_shows_only_where_someone_watches(data, monkeypatch, terminal, 
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     tr.rsc("y1 + y2 ~ a", data).fit().anova(progress=wanted)
     assert ("Permuting" in screen.getvalue()) == (terminal and wanted)
+
+
+def test_no_class_hides_typos_from_type_checkers():
+    sources = Path(tr.__file__).parent.rglob("*.py")
+    assert [path.name for path in sources if "def __getattr__" in path.read_text()] == []

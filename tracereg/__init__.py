@@ -1,20 +1,20 @@
 """R-style low-rank modelling: write a formula, call ``fit()``, read ``summary()``."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from tracereg import datasets, simulate
+from tracereg.core.convergence import ConvergenceWarning
+from tracereg.models.completion import MatrixCompletion
+from tracereg.models.multitask import MultiTaskRegression
+from tracereg.models.regression import ReducedRankRegression, rsc
+from tracereg.models.trace import TraceRegression
+from tracereg.results import (
+    MatrixCompletionResults,
+    MultiTaskResults,
+    RegressionResults,
+    TraceResults,
+    load,
+)
 
-from tracereg import datasets
-from tracereg.bilinear.convergence import ConvergenceWarning
-from tracereg.records import ON_FIRST_USE
-from tracereg.regression import ReducedRankRegression, RegressionResults, rsc
-from tracereg.results import load
-
-if TYPE_CHECKING:
-    from tracereg import simulate
-    from tracereg.completion import MatrixCompletion, MatrixCompletionResults
-    from tracereg.trace import MultiTaskRegression, MultiTaskResults, TraceRegression, TraceResults
-
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceWarning",
@@ -31,16 +31,3 @@ __all__ = [
     "rsc",
     "simulate",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name == "simulate":
-        return import_module("tracereg.simulate")
-    for module in map(import_module, ON_FIRST_USE if name in __all__ else ()):
-        if name in module.__all__:
-            return getattr(module, name)
-    raise AttributeError(f"module 'tracereg' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]

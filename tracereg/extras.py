@@ -1,13 +1,12 @@
 """Optional dependencies."""
 
 from importlib import import_module
-from typing import Any
 
 
-def require(module: str, extra: str) -> Any:
-    """Import a module that comes with one of the package's extras."""
+def require(module: str, extra: str) -> None:
+    """Check that a module which comes with one of the package's extras can be imported."""
     try:
-        return import_module(module)
+        import_module(module)
     except ImportError as error:
         raise ImportError(
             f"This needs {module.partition('.')[0]}, which is not installed. "

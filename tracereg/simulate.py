@@ -16,13 +16,14 @@ True
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from tracereg.arguments import check_choice, check_integer, check_nonnegative, check_size
-from tracereg.linalg.arrays import Array
+from tracereg.arguments import Seed, check_choice, check_integer, check_nonnegative, check_size
+from tracereg.linalg.arrays import Array, Indices
 
 __all__ = [
     "Simulation",
@@ -57,13 +58,13 @@ class Simulation:
 
     design: str
     y: Array
-    X: Array
+    X: Array | Indices
     truth: Array
     mu: float
     noise_level: float
-    task: Array | None = None
+    task: Indices | None = None
 
-    def loss(self, estimate: Any) -> float:
+    def loss(self, estimate: ArrayLike) -> float:
         """The squared error in the paper's norm, ``|estimate - truth|²_Π``.
 
         For matrix regression it is the sum of squares of ``X @ (estimate - truth)``.
@@ -77,7 +78,7 @@ class Simulation:
             error = self.X @ error
         return float(np.sum(error**2) / self.mu**2)
 
-    def frame(self) -> Any:
+    def frame(self) -> pd.DataFrame | dict[str, Array]:
         """The data for a formula, with the names that each function gives."""
         if self.design == "complete_design":
             return {"y": self.y, "X": self.X}
@@ -96,7 +97,7 @@ def complete_design(
     entries: str = "gaussian",
     strength: float = 1.0,
     sigma: float = 1.0,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Simulation:
     """Matrices of independent ``"gaussian"`` or ``"rademacher"`` entries, for `TraceRegression`.
 
@@ -120,7 +121,7 @@ def column_masks(
     *,
     strength: float | None = None,
     sigma: float = 1.0,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Simulation:
     """Rows of m1 Gaussian predictors, each in one of m2 tasks at random, for `MultiTaskRegression`.
 
@@ -145,7 +146,7 @@ def completion(
     *,
     strength: float | None = None,
     sigma: float = 1.0,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Simulation:
     """Cells drawn uniformly with replacement, for `MatrixCompletion`.
 
@@ -170,7 +171,7 @@ def matrix_regression(
     *,
     strength: float = 1.0,
     sigma: float = 1.0,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Simulation:
     """Rows of m2 responses to m1 Gaussian predictors, for `ReducedRankRegression`.
 
@@ -190,7 +191,7 @@ def diagonal(
     *,
     strength: float = 1.0,
     sigma: float = 1.0,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Simulation:
     """``size`` Gaussian predictors of which ``rank`` matter, for ``structure="diagonal"``.
 
@@ -207,7 +208,7 @@ def diagonal(
     )
 
 
-def _checked(shape: Any) -> tuple[int, int]:
+def _checked(shape: tuple[int, int]) -> tuple[int, int]:
     if np.shape(shape) != (2,):
         raise ValueError(f"shape must be a pair (m1, m2), not {shape!r}.")
     rows, columns = (check_integer("Each size", size, 1) for size in shape)
@@ -215,21 +216,27 @@ def _checked(shape: Any) -> tuple[int, int]:
     return rows, columns
 
 
+class _Start(NamedTuple):
+    rng: np.random.Generator
+    truth: Array
+    noise: Array
+
+
 def _start(
-    n: int, shape: Any, rank: int, strength: float, sigma: float, random_state: Any
-) -> tuple[np.random.Generator, Array, Array]:
+    n: int, shape: tuple[int, int], rank: int, strength: float, sigma: float, random_state: Seed
+) -> _Start:
     """The generator, the true matrix, and n draws of noise."""
     check_integer("rank", rank, 0, min(_checked(shape)))
     check_size(check_integer("n", n, 1), 1, "The response", "Lower n.")
     rng = np.random.default_rng(random_state)
     left, right = (np.linalg.qr(rng.standard_normal((size, rank)))[0] for size in shape)
     truth = check_nonnegative("strength", strength) * left @ right.T
-    return rng, truth, check_nonnegative("sigma", sigma) * rng.standard_normal(n)
+    return _Start(rng, truth, check_nonnegative("sigma", sigma) * rng.standard_normal(n))
 
 
 def _distance(first: Array, second: Array) -> float:
     return float(np.linalg.norm(first - second, 2))
 
 
-def _numbered(values: Array, prefix: str) -> pd.DataFrame:
+def _numbered(values: Array | Indices, prefix: str) -> pd.DataFrame:
     return pd.DataFrame(values, columns=[f"{prefix}{k + 1}" for k in range(values.shape[1])])

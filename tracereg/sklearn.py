@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from tracereg.completion import MatrixCompletion
+from tracereg.arguments import Seed
+from tracereg.data.types import UserData
 from tracereg.extras import require
 from tracereg.linalg.arrays import Array
-from tracereg.regression import ReducedRankRegression
+from tracereg.models.completion import MatrixCompletion
+from tracereg.models.regression import ReducedRankRegression
 
 require("sklearn", "sklearn")
 
 from sklearn import base  # noqa: E402
+from sklearn.utils import Tags  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
 __all__ = ["LowRankImputer", "ReducedRankRegressor"]
@@ -47,13 +50,13 @@ class ReducedRankRegressor(base.MultiOutputMixin, base.RegressorMixin, base.Base
         ridge: float | str | None = None,
         scaling: str | None = None,
         fit_intercept: bool = True,
-        cv: Any = 10,
-        random_state: Any = 0,
+        cv: UserData = 10,
+        random_state: Seed = 0,
     ) -> None:
         self.rank, self.ridge, self.scaling = rank, ridge, scaling
         self.fit_intercept, self.cv, self.random_state = fit_intercept, cv, random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: UserData, y: UserData, sample_weight: UserData = None) -> Self:
         """Fit to X of shape (rows, features) and y of shape (rows,) or (rows, responses)."""
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, ensure_min_samples=2)
         weights = None if sample_weight is None else np.asarray(sample_weight)
@@ -61,15 +64,15 @@ class ReducedRankRegressor(base.MultiOutputMixin, base.RegressorMixin, base.Base
         options = {name: getattr(self, name) for name in ("ridge", "scaling", "cv", "random_state")}
         self.results_ = model.fit(self.rank, progress=False, **options)
         self.results_.remove_data()
-        params = self.results_.params.to_numpy().T.reshape(*y.shape[1:], -1)
+        params = self.results_.params.fillna(0).to_numpy().T.reshape(*y.shape[1:], -1)
         self.rank_, self.coef_ = self.results_.rank, params[..., int(self.fit_intercept) :]
         self.intercept_ = params.T[0] if self.fit_intercept else 0.0
         return self
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: UserData) -> Array:
         """Predict the responses of X."""
         check_is_fitted(self)
-        return validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_
+        return np.asarray(validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_)
 
 
 class LowRankImputer(base.OneToOneFeatureMixin, base.TransformerMixin, base.BaseEstimator):
@@ -77,7 +80,7 @@ class LowRankImputer(base.OneToOneFeatureMixin, base.TransformerMixin, base.Base
 
     Attributes
     ----------
-    results_ : CompletionResults
+    results_ : MatrixCompletionResults
         The fit, without its training cells.
     rank_ : int
 
@@ -99,7 +102,7 @@ class LowRankImputer(base.OneToOneFeatureMixin, base.TransformerMixin, base.Base
     ) -> None:
         self.rank, self.effects, self.bounds = rank, effects, bounds
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: UserData, y: UserData = None) -> Self:
         """Learn the columns' structure from X of shape (rows, features), with NaN in its holes."""
         model = MatrixCompletion(self._validated(X, reset=True), effects=self.effects)
         self.results_ = model.fit(rank=self.rank, bounds=self.bounds, progress=False)
@@ -107,15 +110,15 @@ class LowRankImputer(base.OneToOneFeatureMixin, base.TransformerMixin, base.Base
         self.rank_ = self.results_.rank
         return self
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: UserData) -> Array:
         """X with its holes filled. Each row is filled on its own."""
         check_is_fitted(self)
         return self.results_.transform(self._validated(X, reset=False)).to_numpy(copy=True)
 
-    def _validated(self, X: Any, reset: bool) -> Array:
+    def _validated(self, X: UserData, reset: bool) -> Array:
         return validate_data(self, X, reset=reset, dtype=float, ensure_all_finite="allow-nan")
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 
 import tracereg as tr
 from tests.completion.tables import long, rms, simulate
-from tracereg.completion import grid, solver
+from tracereg.linalg import grid
+from tracereg.solvers.cells import iteration
 
 
 @pytest.mark.parametrize(("shape", "seen"), [((60, 40), 0.5), ((200, 12), 0.8), ((25, 150), 0.6)])
@@ -210,7 +211,7 @@ def test_failure_to_converge_warns_and_is_reported():
 
 
 def test_a_rank_held_down_by_memory_warns(monkeypatch):
-    monkeypatch.setattr(solver, "MAX_COVARIANCE_ENTRIES", 1000)
+    monkeypatch.setattr(iteration, "MAX_COVARIANCE_ENTRIES", 1000)
     model = tr.MatrixCompletion(simulate(rank=5).table)
     with pytest.warns(tr.ConvergenceWarning, match="memory"):
         assert "limit" in str(model.fit().summary())

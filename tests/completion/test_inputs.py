@@ -197,9 +197,9 @@ def test_bad_model_arguments_are_refused(options, message):
         {"rank": 26},
         {"rank": 1.5},
         {"rank": "cv"},
-        {"rank": "klopp"},
+        {"rank": "klopp", "method": "variational"},
         {"method": "als"},
-        {"threshold": 1},
+        {"threshold": 1, "method": "variational"},
         {"threshold": 1, "rank": 1, "method": "spectral"},
         {"row_probabilities": np.zeros(40), "method": "spectral"},
         {"bounds": (5, 1)},
@@ -221,7 +221,6 @@ def test_bad_options_are_refused(options):
         "value ~ lowrank(row, row)",
         "value ~ lowrank(row + x, column)",
         "value + x ~ lowrank(row, column)",
-        "value ~ Condition(x) + lowrank(row, column)",
     ],
 )
 def test_other_models_formulas_are_refused(formula):

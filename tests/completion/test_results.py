@@ -34,7 +34,10 @@ def test_the_parts_add_up_to_the_predictions(method, effects):
     assert_allclose(results.row_factors @ results.column_factors.T, results.matrix, atol=1e-12)
     assert_allclose(results.fittedvalues + results.resid, CASE.full[CASE.mask])
     assert results.rank == np.linalg.matrix_rank(results.matrix)
-    assert results.rank == np.sum(results.singular_values >= results.threshold)
+    if results.method == "spectral":
+        assert results.rank == np.sum(results.singular_values >= results.threshold)
+    else:
+        assert np.isnan(results.threshold)
     assert results.rank == results.selection.chosen.idxmax()
 
 

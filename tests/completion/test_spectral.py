@@ -111,4 +111,4 @@ def test_what_needs_a_posterior_is_refused():
     ):
         with pytest.raises(ValueError, match="default method"):
             call()
-    assert np.isnan(results.cross_validate().coverage).all()
+    assert np.isnan(results.cross_validate().coverage["model"])

@@ -9,14 +9,19 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import tracereg as tr
-from tracereg.formula import Part, read_formula
+from tracereg.formula.new_rows import read_by_name
 
 
-def design(terms, data):
-    def roles(formula):
-        return {"x": Part.of_terms(formula.terms, formula.intercept)}
+def columns(terms, data):
+    """The predictors that a right side gives, and the fit that holds them."""
+    results = tr.rsc(f"y1 ~ {terms}", data).fit(0)
+    return pd.DataFrame(
+        results.rows.block.predictors.array(), columns=results.matrix.index
+    ), results
 
-    return read_formula(f"y1 ~ {terms}", data, roles, {})
+
+def new_columns(results, new):
+    return read_by_name(results.design, new).block.predictors.array()
 
 
 def terms_of(formula, data, **options):
@@ -26,10 +31,9 @@ def terms_of(formula, data, **options):
 @pytest.mark.parametrize("case", range(12))
 def test_columns_are_rs_also_beyond_the_training_range(data, from_r, case):
     r = from_r["columns"][case]
-    sample = design(r["terms"], data)
-    assert_allclose(sample.rows["x"].dense()[:4], r["head"], rtol=1e-9, atol=1e-11)
-    new = sample.design.new_rows(pd.DataFrame(from_r["new"]), ["x"])
-    assert_allclose(new["x"].dense(), r["new"], rtol=1e-9, atol=1e-11)
+    ours, results = columns(r["terms"], data)
+    assert_allclose(ours[:4], r["head"], rtol=1e-9, atol=1e-11)
+    assert_allclose(new_columns(results, pd.DataFrame(from_r["new"])), r["new"], 1e-9, 1e-11)
 
 
 ATOMS = st.sampled_from(
@@ -47,8 +51,7 @@ def test_random_formulas_give_patsys_columns(data, summands, intercept):
     data["flag"] = data.a > data.a.median()
     terms = " ".join([intercept, *(f"{sign} {term}" for sign, term in summands)])
     theirs = patsy.dmatrix(terms, data, return_type="dataframe")
-    sample = design(terms, data)
-    ours = pd.DataFrame(sample.rows["x"].dense(), columns=sample.design["x"].names)
+    ours, _ = columns(terms, data)
     assert sorted(ours) == sorted(set(theirs) - {"Intercept"})
     assert_allclose(ours, theirs[list(ours)], atol=1e-10)
 
@@ -186,4 +189,4 @@ def test_logical_values_behave_as_in_r(data):
         "I(k == 2 | !a > 0)": two | ~high,
     }
     for term, expected in cases.items():
-        assert_allclose(design(term, data).rows["x"].dense()[:, 0], expected.astype(float))
+        assert_allclose(columns(term, data)[0].iloc[:, 0], expected.astype(float))

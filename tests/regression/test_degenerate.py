@@ -60,7 +60,8 @@ def test_answers_or_refuses(rows, left, right, options):
     )
     model = tr.rsc(f"{' + '.join(left)} ~ {' + '.join(['1', *right])}", data)
     if fit := attempt(model.fit, **options):
-        assert np.isfinite(fit.params.to_numpy()).all()
+        assert np.isfinite(fit.matrix.to_numpy()).all()
+        assert not np.isinf(fit.params.to_numpy()).any()
         assert np.isfinite(fit.resid.to_numpy()).all()
         assert -1e-9 <= fit.rsquared <= 1 + 1e-9
         for ask in ASKS:

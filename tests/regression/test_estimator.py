@@ -110,8 +110,10 @@ def test_collinear_and_constant_predictors_are_named(data):
     assert_allclose(results.bse.loc[clean.bse.index], clean.bse)
     assert_allclose(results.sigma, clean.sigma)
     assert results.bse.loc[["one", "twice"]].isna().all(axis=None)
-    assert "without effect: one, same." in str(results.summary())
-    assert "set to 0: twice." in str(results.summary())
+    assert results.params.loc[["one", "twice"]].isna().all(axis=None)
+    assert not results.matrix.loc[["one", "twice"]].any(axis=None)
+    assert "left out: one, same." in str(results.summary())
+    assert "left out: twice (with a, b)." in str(results.summary())
 
 
 def test_more_predictors_than_rows(rng):
@@ -154,7 +156,7 @@ def test_degenerate_responses(rng):
         results = RRR(shares, X).fit(5, scaling=scaling)
         assert results.rank == 4
         assert_allclose(results.params, reduced_rank(shares, X, 5), atol=1e-10)
-        assert "span only 4" in str(results.summary())
+        assert "support only 4" in str(results.summary())
 
 
 def test_full_rank_ridge_is_scikit_learns(rng):
@@ -276,7 +278,7 @@ def test_many_responses_in_strips_give_the_ordinary_fit(rng, monkeypatch, interc
     arguments = Y, np.c_[X, X[:, 1]], rng.random(25), intercept, rng.uniform(1, 2, 25)
     monkeypatch.setattr("tracereg.linalg.columns.CHUNK_CELLS", 2000)
     strips = RRR(*arguments).fit(**options)
-    monkeypatch.setattr("tracereg.regression.rows._MANY_RESPONSES", 1000)
+    monkeypatch.setattr("tracereg.solvers.projection.passes._MANY_RESPONSES", 1000)
     whole = RRR(*arguments).fit(**options)
     assert_allclose(strips.params, whole.params, atol=1e-9)
     assert str(strips.summary()) == str(whole.summary())

@@ -13,7 +13,7 @@ from sklearn.model_selection import (
 import tracereg as tr
 from tests.regression.oracles import noise, reduced_rank, simulate, with_constant
 from tracereg import ReducedRankRegression as RRR
-from tracereg.regression.rules import RULES
+from tracereg.solvers.projection.rules import RULES
 
 
 @pytest.mark.parametrize("kind", ["white", "factor", "unequal"])
@@ -30,12 +30,17 @@ def test_the_default_is_right_where_the_textbook_rule_is_fooled(rng):
 
 
 @pytest.mark.parametrize("rule", [*RULES, "cv"])
-def test_every_rule_finds_a_clear_rank_and_reports_a_cut_that_gives_it(rng, rule):
+def test_every_rule_finds_a_clear_rank(rng, rule):
     model = RRR(*simulate(rng, 200, 30, 40, 3, size=4)[:2])
     results = model.fit(rule)
-    assert results.rank == model.fit(threshold=results.threshold).rank == 3
+    cuts = results.compare_ranks()
+    assert results.rank == model.fit(threshold=cuts.threshold[rule]).rank == 3
+    if rule in ("auto", "klopp", "bsw"):
+        assert model.fit(threshold=results.threshold).rank == 3
+    else:
+        assert np.isnan(results.threshold)
     assert results.selection["chosen"].idxmax() == 3
-    assert results.compare_ranks().loc[rule, "rank"] == 3
+    assert cuts.loc[rule, "rank"] == 3
 
 
 @pytest.mark.parametrize("kind", ["white", "factor"])

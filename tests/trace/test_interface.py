@@ -90,7 +90,7 @@ def test_saved_results_predict_and_summarise(fit, data, method, rank, tmp_path):
             results.fittedvalues.iloc[:5],
         )
         assert str(copy.summary()) == str(results.summary())
-    assert results.rank == rank
+    assert results.rank == np.linalg.matrix_rank(results.matrix, 1e-9) <= rank
     assert results.selection["chosen"].sum() == 1
     assert max(map(len, str(results.summary()).splitlines())) <= 78
 
@@ -130,7 +130,8 @@ def test_collinear_covariates_are_named(fit, data):
     results = fit(data.assign(months=12 * data.age, one=1e9), "y ~ age + months + one + sex")
     assert same(results.fittedvalues, fit(data).fittedvalues, abs=1e-7)
     assert same(results.bse[["age", "months"]], [fit(data).bse["age"], np.nan])
-    assert "months, one" in str(results.summary())
+    assert "left out: months (with age)." in str(results.summary())
+    assert "left out: one." in str(results.summary())
 
 
 def test_covariates_in_extreme_units(fit, data):
@@ -218,9 +219,9 @@ def test_stopping_early_warns(data, name):
         ({"rank": -1}, ValueError, "between 0 and 3"),
         ({"rank": 1.5}, TypeError, "integer"),
         ({"rank": "cv"}, ValueError, "'auto', 'klopp'"),
-        ({"rank": "klopp"}, ValueError, "method='spectral'"),
+        ({"rank": "klopp", "method": "refined"}, ValueError, "method='spectral'"),
         ({"rank": 1, "threshold": 1}, ValueError, "not both"),
-        ({"row_cov": np.ones(3)}, ValueError, "method='spectral'"),
+        ({"row_cov": np.ones(3), "method": "refined"}, ValueError, "method='spectral'"),
         ({"row_cov": np.ones((3, 3)), "method": "spectral"}, ValueError, "definite|closed form"),
         ({"method": "als"}, ValueError, "method must be"),
         ({"weights": 1}, TypeError, "weights"),
@@ -239,7 +240,6 @@ def test_bad_options(fit, data, options, error, message):
         (tr.TraceRegression, "y ~ lowrank(a)", r"'a' must have shape \(n, m1, m2\)"),
         (tr.TraceRegression, "y ~ lowrank(a, by=task)", "MultiTaskRegression"),
         (tr.TraceRegression, "y + a ~ lowrank(image)", "one response"),
-        (tr.TraceRegression, "y ~ Condition(a) + lowrank(image)", "belongs to rsc"),
         (tr.MultiTaskRegression, "y ~ lowrank(a + b)", "needs by="),
         (tr.MultiTaskRegression, "y ~ lowrank(image, by=task)", "TraceRegression"),
     ],

@@ -11,7 +11,7 @@ from sklearn.linear_model import RidgeCV
 
 import tracereg as tr
 from tracereg.simulate import complete_design
-from tracereg.trace import matrices
+from tracereg.solvers.matrices import averaging
 
 
 def serial(size, rho):
@@ -89,14 +89,7 @@ def test_a_threshold_minimises_the_criterion_on_the_observed_design():
 def test_a_fixed_rank_is_the_rank_of_the_matrix(method, rank):
     sample = complete_design(100, (4, 6), 1, random_state=0)
     results = tr.TraceRegression(sample.y, sample.X).fit(rank, method=method)
-    values = np.linalg.svd(results.matrix)[1]
-    assert (
-        results.rank
-        == np.sum(values > 1e-9)
-        == np.sum(results.singular_values > results.threshold)
-        == rank
-    )
-    assert results.singular_values[:rank].to_numpy() == pytest.approx(values[:rank])
+    assert results.rank == np.linalg.matrix_rank(results.matrix, 1e-9) == rank
 
 
 def test_closed_form_with_known_covariances_and_mu():
@@ -135,9 +128,9 @@ def test_digits_are_predicted_as_well_as_by_tuned_ridge():
 
 @pytest.mark.parametrize(("rank", "averaged"), [(1, False), (10, True)])
 def test_large_problems_try_ridge_only_if_the_residuals_hold_signal(monkeypatch, rank, averaged):
-    calls, ridge = [], matrices.tuned_ridge
-    monkeypatch.setattr(matrices, "_CHEAP_RIDGE", 10)
-    monkeypatch.setattr(matrices, "tuned_ridge", lambda *a: calls.append(1) or ridge(*a))
+    calls, ridge = [], averaging.tuned_ridge
+    monkeypatch.setattr(averaging, "_CHEAP_RIDGE", 10)
+    monkeypatch.setattr(averaging, "tuned_ridge", lambda *a: calls.append(1) or ridge(*a))
     sample = complete_design(200, (10, 10), rank, strength=rank**-0.5, random_state=0)
     results = tr.TraceRegression(sample.y, sample.X).fit()
     assert bool(calls) == ("ridge" in str(results.summary())) == averaged

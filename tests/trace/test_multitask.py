@@ -88,17 +88,19 @@ def test_noisier_tasks_are_not_mistaken_for_signal():
     assert fit(sample.frame().assign(y=sample.y * np.geomspace(0.1, 10, 40)[sample.task])).rank == 0
 
 
-@pytest.mark.parametrize("method", ["refined", "spectral"])
+@pytest.mark.parametrize("options", [{"shrink": False}, {"method": "spectral"}])
 @pytest.mark.parametrize("rank", range(5))
-def test_a_fixed_rank_is_the_rank_of_the_matrix(method, rank):
-    results = fit(column_masks(300, (4, 20), 1, random_state=0).frame(), rank=rank, method=method)
-    values = np.linalg.svd(results.matrix)[1]
-    assert (
-        results.rank
-        == np.sum(values > 1e-9)
-        == np.sum(results.singular_values > results.threshold)
-        == rank
-    )
+def test_a_fixed_rank_is_the_rank_of_the_matrix(options, rank):
+    results = fit(column_masks(300, (4, 20), 1, random_state=0).frame(), rank=rank, **options)
+    assert results.rank == np.linalg.matrix_rank(results.matrix, 1e-9) == rank
+
+
+def test_components_that_shrink_to_nothing_are_not_made_up():
+    rows = column_masks(300, (4, 20), 1, random_state=0).frame()
+    results = fit(rows, rank=4)
+    assert results.rank == np.linalg.matrix_rank(results.matrix, 1e-9) == 1
+    assert "Rank 4 was asked for" in str(results.summary())
+    assert fit(column_masks(900, (4, 20), 4, random_state=0).frame(), rank=3).rank == 3
 
 
 def test_closed_form_with_correlated_predictors_and_uneven_tasks():
@@ -168,7 +170,8 @@ def test_aliased_columns_are_named_and_change_nothing():
     assert other.fittedvalues.to_numpy() == pytest.approx(
         fit(data).fittedvalues.to_numpy(), abs=1e-8
     )
-    assert "total, copy, size" in str(other.summary())
+    assert "total (with x1, x2), copy (with x3)" in str(other.summary())
+    assert "left out: size." in str(other.summary())
 
 
 def test_rows_are_never_expanded_into_matrices():

@@ -8,7 +8,7 @@ import statsmodels.api as sm
 
 import tracereg as tr
 from tracereg.simulate import diagonal
-from tracereg.trace import subsets
+from tracereg.solvers.subsets import solver as subsets
 
 
 def fit(y, X, *args, exog=None, **options):
@@ -111,7 +111,7 @@ def test_a_wide_fit_refuses_its_dense_matrix():
     X = np.random.default_rng(0).standard_normal((20, 20_000))
     results = fit(X[:, 7], X)
     assert list(np.flatnonzero(results.coefficients)) == [7]
-    with pytest.raises(ValueError, match=r"\.coefficients"):
+    with pytest.raises(ValueError, match="row_factors"):
         _ = results.matrix
     with pytest.raises(ValueError, match="rank must be between 0 and 19"):
         fit(X[:, 7], X, 20)

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, Literal, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tracereg.arguments import listing
+from tracereg.data.containers import Kind
+from tracereg.data.table import Table, key_of
 from tracereg.formula.expression import Expression
-from tracereg.formula.parser import Term, variables_of
-from tracereg.formula.table import Table
+from tracereg.formula.parser import Formula, Term, variables_of
 from tracereg.formula.variables import Variable
-from tracereg.linalg.arrays import Array
-from tracereg.linalg.columns import Block, Columns, Product
-from tracereg.records import record
-
-Kind: TypeAlias = Literal["numbers", "terms", "labels", "array"]
+from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.columns import Columns, Product, Slab
 
 
 @dataclass(frozen=True)
@@ -32,12 +30,13 @@ class Part:
     ======== ==================================== ===========================
     numbers  numeric columns, such as responses   `Columns`
     terms    predictors, with factors coded       `Columns`, with no constant
-    labels   identifiers of any type              a list of Series
-    array    one variable of any dimension        an array
+    labels   identifiers of any type              a Series
+    array    one matrix for each row              an array
     ======== ==================================== ===========================
 
     Factors in ``terms`` are coded so as not to repeat the ``intercept`` or the terms ``given``.
     Missing values in an ``optional`` part stay as NaN, where others drop the row.
+    ``spellings`` has the names of columns that the formula wrote as ``Q('name')``.
     """
 
     kind: Kind
@@ -47,10 +46,21 @@ class Part:
     given: Sequence[Term] = ()
     optional: bool = False
     expressions: dict[str, Expression] = field(default_factory=dict)
+    spellings: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of_terms(cls, terms: Sequence[Term], intercept: bool, given: Sequence[Term] = ()) -> Part:
         return cls("terms", variables_of(chain(terms, given)), terms, intercept, given)
+
+    def within(self, formula: Formula) -> Part:
+        """With what the formula has to say about its variables."""
+        if not (formula.expressions or formula.spellings):
+            return self
+        expressions = {
+            x: formula.expressions[x] for x in self.variables if x in formula.expressions
+        }
+        spellings = formula.spellings if self.kind == "terms" else {}
+        return replace(self, expressions=expressions, spellings=spellings)
 
 
 def columns_read(
@@ -63,27 +73,33 @@ def columns_read(
     return list(dict.fromkeys(chain((key for key in variables if key not in expressions), *read)))
 
 
-@record("piece")
-class Piece:
+class Piece(NamedTuple):
     """Numeric columns side by side or, with ``contrasts``, the product of its variables."""
 
     variables: Sequence[str]
     contrasts: tuple[Array | None, ...] | None = None
 
 
-@record("coding")
+@dataclass(frozen=True, eq=False)
 class Coding:
     """A learned `Part`. ``names`` labels its columns, and ``widths`` counts each term's."""
 
     kind: Kind
     variables: Sequence[str]
-    expressions: dict[str, Expression]
-    optional: bool
     names: pd.Index
-    pieces: list[Piece]
-    levels: dict[str, list[Any]]
-    terms: Sequence[Term]
-    widths: Array
+    pieces: list[Piece] = field(default_factory=list)
+    expressions: dict[str, Expression] = field(default_factory=dict)
+    optional: bool = False
+    levels: dict[str, list[Hashable]] = field(default_factory=dict)
+    terms: Sequence[Term] = ()
+    widths: Indices = field(default_factory=lambda: np.zeros(0, int))
+
+    @classmethod
+    def of_columns(cls, kind: Kind, names: Sequence[Hashable]) -> Coding:
+        """For columns that are used as they are."""
+        keys = [key_of(name) for name in names]
+        labels = pd.Index(names, dtype=object, tupleize_cols=False)
+        return cls(kind, keys, labels, [Piece(keys)])
 
     @cached_property
     def columns(self) -> Sequence[str]:
@@ -103,14 +119,25 @@ class Coding:
         """The first column that a variable reads: ``site`` for ``factor(site)``."""
         return self.expressions[name].columns[0] if name in self.expressions else name
 
-    def encode(self, table: Table) -> Any:
-        if self.kind == "labels":
-            return [self._read(name, table).labels() for name in self.variables]
-        if self.kind == "array":
-            return self._read(self.variables[0], table).array(self.optional)
+    def labels_of(self, table: Table) -> pd.Series:
+        return self._read(self.variables[0], table).labels()
+
+    def matrices_of(self, table: Table) -> Array:
+        matrices = self._read(self.variables[0], table).array(self.optional)
+        if not len(matrices) and matrices.ndim == 1:  # No row is left to tell the shape by.
+            return np.empty((0, 0, 0))
+        if matrices.ndim != 3 or 0 in matrices.shape[1:]:
+            raise ValueError(
+                f"{self.variables[0]!r} must have shape (n, m1, m2), one matrix for each "
+                f"observation, not {matrices.shape}. For a vector of predictors, pass "
+                "structure='diagonal'."
+            )
+        return matrices
+
+    def columns_of(self, table: Table) -> Columns:
         if not len(table):
             return Columns.of(np.empty((0, len(self.names))))
-        values: dict[str, Array] = {}
+        values: dict[str, Array | Indices] = {}
         blocks = chain.from_iterable(self._blocks(piece, table, values) for piece in self.pieces)
         columns = Columns(tuple(blocks), len(table))
         if columns.width != len(self.names):
@@ -123,7 +150,10 @@ class Coding:
     def _read(self, name: str, table: Table) -> Variable:
         return Variable.read(name, table, self.expressions.get(name))
 
-    def _blocks(self, piece: Piece, table: Table, values: dict[str, Array]) -> tuple[Block, ...]:
+    def _blocks(
+        self, piece: Piece, table: Table, values: dict[str, Array | Indices]
+    ) -> tuple[Slab, ...]:
+        """``values`` holds the variables that earlier pieces have read."""
         if piece.contrasts is None:
             return table.numbers(piece.variables).blocks
         for name in piece.variables:
@@ -135,10 +165,10 @@ class Coding:
                 )
         factors = tuple(values[name] for name in piece.variables)
         if len(factors) == 1 and piece.contrasts[0] is None:
-            return factors
+            return (np.asarray(factors[0], float),)
         return (Product(factors, piece.contrasts),)
 
-    def _codes(self, variable: Variable) -> Array:
+    def _codes(self, variable: Variable) -> Indices:
         found, known = variable.factorized(), self.levels[variable.name]
         codes = found.recoded(known).codes
         if codes.min() < 0:

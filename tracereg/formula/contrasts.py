@@ -1,119 +1,145 @@
-"""Laying out the columns of a part. patsy decides which contrasts each factor needs."""
+"""Laying out the columns of a part. patsy chooses the contrasts, and names the columns.
+
+It is shown one made-up row of the right types and widths, and looks its variables up by name, so
+nothing is evaluated. Only products of plain numbers bypass it, as there may be thousands.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, groupby, product
+from itertools import chain, groupby
 from math import prod
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import patsy
 import patsy.builtins
 
+from tracereg.data.table import Table
 from tracereg.formula.coding import Coding, Part, Piece
 from tracereg.formula.parser import Term
 from tracereg.formula.survey import MAX_LEVELS, Levels, Quantity
-from tracereg.formula.table import Table
 
 MAX_TERM_COLUMNS = 4 * MAX_LEVELS
 
-# One run of a term's columns: the variables that are multiplied, with the factors' contrasts.
-_Subterm = dict[str, Any]
+
+class _Columns(NamedTuple):
+    """Of one term, or of a run of plain columns."""
+
+    pieces: list[Piece]
+    names: Sequence[Hashable]
+    widths: list[int]
 
 
-def lay_out(part: Part, found: Mapping[str, Any], table: Table) -> Coding:
+def lay_out(part: Part, found: Mapping[str, Levels | Quantity], table: Table) -> Coding:
     """``found`` has the findings for every variable but the plain numeric columns."""
-    expressions = {
-        text: replace(expression, rowwise=found[text].rowwise)
-        for text, expression in part.expressions.items()
-    }
-    levels = {name: x.arranged(table) for name, x in found.items() if isinstance(x, Levels)}
+    factors = {name: x for name, x in found.items() if isinstance(x, Levels)}
+    levels = {name: factor.arranged(table) for name, factor in factors.items()}
     widths = {
-        name: x.width
-        for name, x in found.items()
-        if isinstance(x, Quantity) and (name in expressions or name in table.arrays)
+        name: finding.width
+        for name, finding in found.items()
+        if isinstance(finding, Quantity) and (name in part.expressions or name in table.arrays)
     }
+    coding = Coding(
+        kind=part.kind,
+        variables=part.variables,
+        names=pd.Index([], dtype=object),
+        expressions={
+            text: replace(expression, rowwise=found[text].rowwise).without_contrast()
+            for text, expression in part.expressions.items()
+        },
+        optional=part.optional,
+        levels=levels,
+        terms=part.terms,
+    )
     if part.kind in ("labels", "array"):
-        names, pieces, counts = pd.Index(part.variables), [], np.zeros(0, int)
-    elif not (levels or widths or part.given or any(len(term) > 1 for term in part.terms)):
-        names, pieces = table.labels(part.variables), [Piece(part.variables)]
-        counts = np.ones(len(part.terms), int)
-    else:
-        contrasts = {name: found[name].contrast for name in levels}
-        names, pieces, counts = _Layout(part, levels, contrasts, widths).columns(table)
-    return Coding(
-        part.kind,
-        part.variables,
-        expressions,
-        part.optional,
-        names,
-        pieces,
-        levels,
-        part.terms,
-        counts,
+        return replace(coding, names=pd.Index(part.variables))
+    is_plain = not (levels or widths or part.given or part.spellings)
+    if is_plain and all(len(term) == 1 for term in part.terms):
+        names = table.labels(part.variables)
+        ones = np.ones(len(part.terms), int)
+        return replace(coding, names=names, pieces=[Piece(part.variables)], widths=ones)
+    runs = _Layout(part, table, factors, levels, widths).runs()
+    return replace(
+        coding,
+        names=pd.Index([name for run in runs for name in run.names], tupleize_cols=False),
+        pieces=[piece for run in runs for piece in run.pieces],
+        widths=np.array([width for run in runs for width in run.widths], int),
     )
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Layout:
     part: Part
-    levels: dict[str, list[Any]]
-    contrasts: dict[str, Any]
-    widths: dict[str, int]
+    table: Table
+    factors: Mapping[str, Levels]
+    levels: Mapping[str, list[Hashable]]
+    widths: Mapping[str, int]
 
-    def columns(self, table: Table) -> tuple[pd.Index, list[Piece], Any]:
+    def runs(self) -> list[_Columns]:
         terms = self.part.terms
         if self.part.kind == "numbers":
             terms = [(name,) for name in self.part.variables]
+        # A term that is among the given ones has no columns here.
         given = set(map(frozenset, self.part.given))
-        coded = self._coded([term for term in terms if frozenset(term) not in given])
-        names: list[Any] = []
-        pieces, counts = [], []
-        for is_plain, run in groupby(terms, lambda term: self._is_plain(term, given)):
-            if is_plain:
-                pieces.append(Piece(keys := [term[0] for term in run]))
-                names += table.labels(keys).tolist()
-                counts += [1] * len(keys)
-                continue
-            for term in run:
-                before = len(names)
-                subterms = (
-                    [] if frozenset(term) in given else coded.get(term, [dict.fromkeys(term)])
+        coded = self._by_patsy([term for term in terms if frozenset(term) not in given])
+        coded |= {term: _Columns([], [], [0]) for term in terms if frozenset(term) in given}
+        runs = []
+        for are_columns, run in groupby(terms, lambda x: x not in coded and self._is_column(x)):
+            if are_columns:
+                keys = [term[0] for term in run]
+                runs.append(
+                    _Columns([Piece(keys)], self.table.labels(keys).tolist(), [1] * len(keys))
                 )
-                for subterm in subterms:
-                    matrices = tuple(x and x.matrix for x in subterm.values())
-                    pieces.append(Piece(tuple(subterm), matrices))
-                    names += self._names(subterm)
-                counts.append(len(names) - before)
-        return pd.Index(names, tupleize_cols=False), pieces, np.array(counts, int)
+            else:
+                runs += [coded.get(term) or self._product(term) for term in run]
+        return runs
 
-    def _is_plain(self, term: Term, given: set[frozenset[str]]) -> bool:
-        special = term[0] in self.levels or term[0] in self.widths
-        return len(term) == 1 and not special and frozenset(term) not in given
+    def _is_column(self, term: Term) -> bool:
+        return len(term) == 1 and term[0] not in self.widths and term[0] not in self.part.spellings
 
-    def _names(self, subterm: _Subterm) -> list[str]:
-        labels = []
-        for name, contrast in subterm.items():
-            width = self.widths.get(name, 1)
-            suffixes = [f"[{column}]" if width > 1 else "" for column in range(width)]
-            labels.append([name + x for x in (contrast.column_suffixes if contrast else suffixes)])
-        return [":".join(reversed(each)) for each in product(*reversed(labels))]
+    def _spelling(self, name: str) -> str:
+        return self.part.spellings.get(name, name)
 
-    def _coded(self, terms: list[Term]) -> dict[Term, list[_Subterm]]:
-        """The subterms of the terms with a factor. Only terms that share their numeric variables
-        affect one another's coding, so patsy is shown no others."""
-        with_factor = [term for term in terms if not self.levels.keys().isdisjoint(term)]
-        if not with_factor:
+    def _product(self, term: Term) -> _Columns:
+        name = ":".join(map(self._spelling, term))
+        return _Columns([Piece(term, (None,) * len(term))], [name], [1])
+
+    def _by_patsy(self, terms: list[Term]) -> dict[Term, _Columns]:
+        """The terms with a factor or with several columns.
+
+        Only terms that share their numeric variables affect one another's coding, so patsy is shown
+        no others.
+        """
+        special = self.levels.keys() | {name for name, width in self.widths.items() if width > 1}
+        wanted = [term for term in terms if not special.isdisjoint(term)]
+        if not wanted:
             return {}
-        for term in with_factor:
+        for term in wanted:
             self._check_width(term)
-        shared = set(map(self._numeric, with_factor))
+        shared = set(map(self._numeric, wanted))
         shown = [term for term in chain(self.part.given, terms) if self._numeric(term) in shared]
-        codings = self._ask_patsy(shown)
-        return {term: codings[term] for term in with_factor}
+        variables = {self._spelling(name): name for term in shown for name in term}
+        row = {spelling: self._made_up(name) for spelling, name in variables.items()}
+        lookups = {name: patsy.LookupFactor(spelling) for spelling, name in variables.items()}
+        theirs = {term: patsy.Term([lookups[name] for name in term]) for term in shown}
+        everything = [patsy.INTERCEPT] * self.part.intercept + list(theirs.values())
+        try:
+            (info,) = patsy.design_matrix_builders(
+                [everything], lambda: [row], patsy.EvalEnvironment([])
+            )
+        except (patsy.PatsyError, ValueError, AttributeError) as error:
+            custom = [name for name, x in self.factors.items() if x.contrast is not None]
+            raise ValueError(f"Cannot code {', '.join(custom)}: {error}") from error
+        all_names = info.column_names
+        coded = {}
+        for term in wanted:
+            names = all_names[info.term_slices[theirs[term]]]
+            pieces = [_piece(subterm, variables) for subterm in info.term_codings[theirs[term]]]
+            coded[term] = _Columns(pieces, names, [len(names)])
+        return coded
 
     def _numeric(self, term: Term) -> frozenset[str]:
         return frozenset(name for name in term if name not in self.levels)
@@ -126,31 +152,20 @@ class _Layout:
                 f"{MAX_TERM_COLUMNS:,}. Pool levels or leave out the interaction."
             )
 
-    def _ask_patsy(self, terms: Sequence[Term]) -> dict[Term, list[_Subterm]]:
-        """patsy sees one made-up row, and looks its variables up by name without evaluating."""
-        row = {name: self._stand_in(name) for term in terms for name in term}
-        factors = {name: patsy.LookupFactor(name) for name in row}
-        wrapped = {term: patsy.Term([factors[name] for name in term]) for term in terms}
-        everything = [patsy.INTERCEPT] * self.part.intercept + list(wrapped.values())
-        try:
-            (info,) = patsy.design_matrix_builders(
-                [everything], lambda: [row], patsy.EvalEnvironment([])
-            )
-        except (patsy.PatsyError, ValueError, AttributeError) as error:
-            custom = [name for name in row if self.contrasts.get(name) is not None]
-            raise ValueError(f"Cannot code {', '.join(custom)}: {error}") from error
-        return {
-            term: [
-                {factor.name(): subterm.contrast_matrices.get(factor) for factor in subterm.factors}
-                for subterm in info.term_codings[wrapped[term]]
-            ]
-            for term in terms
-        }
-
-    def _stand_in(self, name: str) -> Any:
+    def _made_up(self, name: str) -> object:
         if name not in self.levels:
-            return np.zeros(1)
-        contrast = self.contrasts[name]
+            return np.zeros((1, self.widths.get(name, 1)))
+        factor = self.factors[name]
+        contrast = factor.contrast
         while callable(contrast):
             contrast = contrast()
-        return patsy.builtins.C(self.levels[name][:1], contrast, self.levels[name])
+        levels = factor.as_shown(self.levels[name])
+        return patsy.builtins.C(levels[:1], contrast, levels)
+
+
+def _piece(subterm: patsy.SubtermInfo, variables: Mapping[str, str]) -> Piece:
+    contrasts = [subterm.contrast_matrices.get(factor) for factor in subterm.factors]
+    return Piece(
+        variables=tuple(variables[factor.name()] for factor in subterm.factors),
+        contrasts=tuple(None if contrast is None else contrast.matrix for contrast in contrasts),
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import patsy
 
@@ -13,50 +13,85 @@ OPERATORS = ("+", "-", "*", "/", ":", "^", "**")
 MAX_CROSSED_TERMS = 20_000
 
 
-@dataclass
+class _Translated(NamedTuple):
+    """Some tokens in patsy's language, and about how many terms they make."""
+
+    text: str
+    count: int
+
+
 class Crossing:
-    """``variables`` gives the variables that an operand stands for; ``written`` is for errors."""
+    """One summand. ``variables`` gives those that an operand stands for."""
 
-    variables: Callable[[list[Token]], list[str]]
-    written: str
-    aliases: dict[str, str] = field(default_factory=dict)
+    def __init__(
+        self, tokens: list[Token], variables: Callable[[list[Token]], list[str]], written: str
+    ) -> None:
+        self._variables = variables
+        self._written = written
+        self._aliases: dict[str, str] = {}
+        self.mentions_intercept = False
+        self._text = self._translated(tokens).text
 
-    def terms(self, tokens: list[Token]) -> list[tuple[str, ...]]:
-        try:
-            description = patsy.ModelDesc.from_formula(f"0 + {self._translated(tokens)[0]}")
-        except patsy.PatsyError as error:
-            raise ValueError(f"Cannot read {self.written!r}: {error.message}.") from None
-        variables = {alias: variable for variable, alias in self.aliases.items()}
-        terms = (term.factors for term in description.rhs_termlist if term.factors)
+    def terms(self) -> list[tuple[str, ...]]:
+        variables = {alias: variable for variable, alias in self._aliases.items()}
+        terms = (term.factors for term in self._expanded("0 +") if term.factors)
         return [tuple(variables[factor.code] for factor in factors) for factors in terms]
 
-    def _translated(self, tokens: list[Token]) -> tuple[str, int]:
-        """The tokens in patsy's language, and about how many terms they make."""
-        text, total, count = "", 0, 1
-        for operator, operand in split(tokens, *OPERATORS):
-            if operator in ("^", "**"):
-                power = _power(present(operand))
-                text, count = f"{text}**{power}", min(count**power, 2**count)
-                continue
-            piece, size = self._operand(present(operand))
-            text += f" {operator} {piece}"
-            total, count = (
-                (total + count, size) if operator in ("+", "-") else (total, count * size)
-            )
-        if total + count > MAX_CROSSED_TERMS:
-            raise ValueError(
-                f"{self.written!r} crosses too many variables; the limit is "
-                f"{MAX_CROSSED_TERMS:,} products."
-            )
-        return text, total + count
+    def intercept_after(self, intercept: bool, sign: str) -> bool:
+        """Whether a formula has an intercept once this summand is added or subtracted."""
+        return patsy.INTERCEPT in self._expanded(f"{int(intercept)} {sign}")
 
-    def _operand(self, tokens: list[Token]) -> tuple[str, int]:
+    def _expanded(self, before: str) -> list[patsy.Term]:
+        try:
+            return list(patsy.ModelDesc.from_formula(f"{before} ({self._text})").rhs_termlist)
+        except patsy.PatsyError as error:
+            raise ValueError(f"Cannot read {self._written!r}: {error.message}.") from None
+
+    def _translated(self, tokens: list[Token]) -> _Translated:
+        text = ""
+        # The terms of the earlier summands, and of the product that is being read.
+        summed = 0
+        product = 0
+        operands = list(split(tokens, *OPERATORS))
+        for position, (operator, operand) in enumerate(operands):
+            following = operands[position + 1][0] if position + 1 < len(operands) else ""
+            if not operand and following in ("+", "-"):  # The next operator is a sign.
+                text += f" {operator}"
+            elif operator in ("^", "**"):
+                power = _power(present(operand))
+                text += f"**{power}"
+                product = min(product**power, 2**product)
+            else:
+                piece = self._operand(present(operand))
+                text += f" {operator} {piece.text}"
+                summed += product if operator in ("+", "-") else 0
+                product = _count_after(product, operator, piece.count)
+            if summed + product > MAX_CROSSED_TERMS:
+                raise ValueError(
+                    f"{self._written!r} crosses too many variables; the limit is "
+                    f"{MAX_CROSSED_TERMS:,} products."
+                )
+        return _Translated(text, summed + product)
+
+    def _operand(self, tokens: list[Token]) -> _Translated:
         if tokens[0].is_symbol("(") and closing(tokens, 0) == len(tokens) - 1:
-            text, size = self._translated(tokens[1:-1])
-            return f"({text})", size
-        aliases = self.aliases
-        names = [aliases.setdefault(key, f"v{len(aliases)}") for key in self.variables(tokens)]
-        return _balanced_sum(names), len(names)
+            inside = self._translated(tokens[1:-1])
+            return _Translated(f"({inside.text})", inside.count)
+        if is_intercept(tokens):
+            self.mentions_intercept = True
+            return _Translated(tokens[0].text, 1)
+        aliases = self._aliases
+        names = [aliases.setdefault(key, f"v{len(aliases)}") for key in self._variables(tokens)]
+        return _Translated(_balanced_sum(names), len(names))
+
+
+def is_intercept(tokens: list[Token]) -> bool:
+    return len(tokens) == 1 and tokens[0].kind == "number" and tokens[0].text in ("0", "1")
+
+
+def _count_after(left: int, operator: str, right: int) -> int:
+    counts = {":": left * right, "*": left * right + left + right, "/": left + right}
+    return counts.get(operator, right)
 
 
 def _power(tokens: list[Token]) -> int:

@@ -1,208 +1,169 @@
 """A piece of Python inside a formula, such as ``log(x + 1)``.
 
-Columns appear in the code only as ``_0``, ``_1`` and so on, so a header is never evaluated.
+Columns appear in the code only as ``_0``, ``_1`` and so on, so a header is never evaluated. patsy
+finds the stateful transforms in the code, and the order of the passes in which they must learn.
 """
 
 from __future__ import annotations
 
 import ast
-import builtins
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import patsy
 
-from tracereg.arguments import suggestion
-from tracereg.formula.functions import CONSTANTS, FUNCTIONS, HANDLES_MISSING, R_SPELLINGS
-from tracereg.formula.namespace import Reference, capture
+from tracereg.data.table import Table
+from tracereg.data.types import UserData
+from tracereg.data.values import kind_of, reject_disguised, tidy
+from tracereg.formula.functions import CONSTANTS, FUNCTIONS, HANDLES_MISSING
+from tracereg.formula.namespace import Reference
 from tracereg.formula.operators import OPERATOR_FUNCTIONS, with_r_operators
-from tracereg.formula.table import Table
-from tracereg.formula.tokens import Token
-from tracereg.formula.transforms import TRANSFORMS
-from tracereg.formula.values import kind_of, reject_disguised, tidy
-from tracereg.linalg.arrays import Array
-from tracereg.records import record
+from tracereg.formula.summaries import Call
+from tracereg.formula.transforms import TRANSFORMS, Lesson, State, Transform
 
 
-@dataclass
-class Unlearned(Exception):
-    """Evaluation reached a transform without a state. It carries what is needed to learn one."""
+@dataclass(frozen=True)
+class Lessons:
+    """What one pass over the rows has for the transforms that were ready, by their positions."""
 
-    transform: str
-    arguments: tuple
-    options: dict[str, Any]
-    summary: Any
-    example: Array
+    by_transform: dict[int, Lesson]
 
-    def merge(self, other: Unlearned) -> Unlearned:
-        return replace(self, summary=self.summary.merge(other.summary))
-
-    def __reduce__(self) -> tuple:
-        return Unlearned, tuple(vars(self).values())
+    def merge(self, other: Lessons) -> Lessons:
+        pairs = self.by_transform.items()
+        return Lessons({n: lesson.merge(other.by_transform[n]) for n, lesson in pairs})
 
 
-@record("expression")
+class _Plan(NamedTuple):
+    """The code with an object in place of each stateful transform, and their names by pass."""
+
+    code: str
+    transforms: dict[str, Transform]
+    memorize_code: dict[str, str]
+    passes: list[set[str]]
+
+
+@dataclass(frozen=True, eq=False)
 class Expression:
-    """``states`` belong to the transforms in the code, in the order in which they are called.
+    """``states`` belong to the transforms in the code, by their positions from the left.
 
-    ``rowwise`` is False if a row's value was seen to depend on other rows, as in ``x - x.mean()``.
+    ``names`` are the caller's functions and constants. ``rowwise`` is False if a row's value was
+    seen to depend on other rows, as in ``x - x.mean()``.
     """
 
     text: str
     code: str
     columns: tuple[str, ...]
-    names: dict[str, Any]
-    states: tuple[dict[str, Any], ...] = ()
+    names: dict[str, object]
+    states: dict[int, State] = field(default_factory=dict)
     rowwise: bool = True
+
+    @cached_property
+    def _used_names(self) -> set[str]:
+        nodes = ast.walk(ast.parse(self.code))
+        return {getattr(node, "id", getattr(node, "attr", "")) for node in nodes}
+
+    @cached_property
+    def _python(self) -> str:
+        return ast.unparse(with_r_operators(ast.parse(self.code, mode="eval")))
 
     @property
     def handles_missing(self) -> bool:
-        return not HANDLES_MISSING.isdisjoint(_compiled(self.code).co_names)
+        return not HANDLES_MISSING.isdisjoint(self._used_names)
 
-    def evaluate(self, table: Table) -> Any:
-        states = iter(self.states)
+    def evaluate(self, table: Table) -> UserData:
+        scope = self._scope()
+        plan = self._plan(scope)
+        with self._blaming(table):
+            return eval(plan.code, scope | plan.transforms | self._operands(table))
 
-        def transform(name: str, x: Any, *arguments: Any, **options: Any) -> Any:
-            chosen, x = TRANSFORMS[name], np.asarray(x, dtype=float)
-            if not np.isfinite(x).all():
-                raise ValueError(f"{name}() was given missing or infinite values")
-            if (state := next(states, None)) is None:
-                raise Unlearned(name, arguments, options, chosen.summarize(x), x[:1].copy())
-            return chosen.apply(x, **state)
+    def lessons(self, table: Table) -> Lessons | None:
+        """For the next pass of transforms, or None if all have learned."""
+        scope = self._scope()
+        plan = self._plan(scope)
+        position = {name: number for number, name in enumerate(plan.transforms)}
+        waiting = [names for names in plan.passes if position[min(names)] not in self.states]
+        if not waiting:
+            return None
+        scope |= {**plan.transforms, **self._operands(table)}
+        recorder = SimpleNamespace(memorize_chunk=lambda *given, **named: Call(given, named))
+        found = {}
+        with self._blaming(table):
+            for name in waiting[0]:
+                call = eval(plan.memorize_code[name], scope | {name: recorder})
+                found[position[name]] = Lesson.of(plan.transforms[name], call)
+        return Lessons(found)
 
-        scope = {
-            **OPERATOR_FUNCTIONS,
-            **CONSTANTS,
-            **FUNCTIONS,
-            **{name: partial(transform, name) for name in TRANSFORMS},
-        }
-        for name, value in self.names.items():
-            scope[name] = value.resolve() if isinstance(value, Reference) else value
-        scope.update(
-            {f"_{number}": _operand(table, key) for number, key in enumerate(self.columns)}
+    def learn(self, lessons: Lessons) -> Expression:
+        transforms = list(self._plan(self._scope()).transforms.values())
+        with self._blaming():
+            learned = {n: lesson.teach(transforms[n]) for n, lesson in lessons.by_transform.items()}
+        return replace(self, states=self.states | learned)
+
+    def width_from(self, lessons: Lessons) -> int | None:
+        """If the code is one transform of a bare column, its width, which then takes no pass."""
+        root = ast.parse(self.code, mode="eval").body
+        transforms = list(self._plan(self._scope()).transforms.values())
+        if not (isinstance(root, ast.Call) and getattr(root.func, "id", "") in TRANSFORMS):
+            return None
+        if len(transforms) != 1 or not root.args or not isinstance(root.args[0], ast.Name):
+            return None
+        example = lessons.by_transform[0].example
+        if not example.arguments:
+            return None
+        with self._blaming():
+            return int(np.size(transforms[0].transform(*example.arguments, **example.keywords)))
+
+    def without_contrast(self) -> Expression:
+        """Once the columns are laid out, ``C()`` needs no contrast, which may not be savable."""
+        root = ast.parse(self.code, mode="eval").body
+        is_c = isinstance(root, ast.Call) and getattr(root.func, "id", "") == "C"
+        if not (isinstance(root, ast.Call) and is_c and root.args) or "C" in self.names:
+            return self
+        bare = replace(self, code=ast.unparse(ast.Call(root.func, root.args[:1], [])))
+        return replace(bare, names={x: y for x, y in self.names.items() if x in bare._used_names})
+
+    def _scope(self) -> dict[str, object]:
+        own = {x: y.resolve() if isinstance(y, Reference) else y for x, y in self.names.items()}
+        return {**OPERATOR_FUNCTIONS, **CONSTANTS, **FUNCTIONS, **TRANSFORMS, **own}
+
+    def _plan(self, scope: Mapping[str, object]) -> _Plan:
+        """patsy would also run the code, but a lambda in it could then see no name."""
+        if not any(hasattr(scope.get(x), "__patsy_stateful_transform__") for x in self._used_names):
+            return _Plan(self._python, {}, {}, [])
+        memo: dict[str, UserData] = {}
+        patsy.EvalFactor(self._python).memorize_passes_needed(memo, patsy.EvalEnvironment([scope]))
+        for number, transform in enumerate(memo["transforms"].values()):
+            vars(transform).update(self.states.get(number, {}))
+        return _Plan(
+            memo["eval_code"], memo["transforms"], memo["memorize_code"], memo["pass_bins"]
         )
+
+    def _operands(self, table: Table) -> dict[str, object]:
+        """Copies, because the user's function may write to its argument."""
+        return {
+            f"_{number}": table.array(key).astype(float)
+            if key in table.arrays
+            else tidy(table.series(key)).copy()
+            for number, key in enumerate(self.columns)
+        }
+
+    @contextmanager
+    def _blaming(self, table: Table | None = None) -> Iterator[None]:
+        """Any failure names the term or, if that is the likely cause, a column of text."""
         try:
             with np.errstate(all="ignore"):
-                return eval(_compiled(self.code), scope)
-        except Unlearned:
-            raise
+                yield
         except Exception as error:
-            self._blame_text(table)
-            raise self.failure(error) from error
-
-    def learn(self, reached: Unlearned) -> tuple[Expression, int | None]:
-        """The expression with one more state, and its width if that transform is all of it."""
-        chosen = TRANSFORMS[reached.transform]
-        try:
-            state = chosen.learn(reached.summary, *reached.arguments, **reached.options)
-            width = chosen.apply(reached.example, **state).size
-        except (TypeError, ValueError) as error:
-            raise self.failure(error) from error
-        root = ast.parse(self.code, mode="eval").body
-        calls = [
-            node
-            for node in ast.walk(root)
-            if isinstance(node, ast.Call) and getattr(node.func, "id", "") in TRANSFORMS
-        ]
-        is_all = root in calls and len(calls) == len(self.states) + 1
-        return replace(self, states=(*self.states, state)), width if is_all else None
-
-    def failure(self, error: Exception) -> ValueError:
-        reason = re.sub(r"_learn_\w+\(\)", "the function", str(error))
-        return ValueError(f"The term {self.text} could not be computed: {reason}")
-
-    def _blame_text(self, table: Table) -> None:
-        for key in self.columns:
-            column = table.column(key)
-            if key not in table.arrays and kind_of(column) == "text":
-                reject_disguised(table.factorized(key).counts(), key, column)
-
-
-def _operand(table: Table, key: str) -> Any:
-    """A copy, because the user's function may write to its argument."""
-    values = table.column(key)
-    return values.astype(float) if key in table.arrays else tidy(values).copy()
-
-
-@lru_cache(maxsize=1024)
-def _compiled(code: str) -> Any:
-    return compile(with_r_operators(ast.parse(code, mode="eval")), "<formula>", "eval")
-
-
-def build(text: str, tokens: list[Token], table: Table, namespace: Mapping[str, Any]) -> Expression:
-    columns = tuple(dict.fromkeys(token.text for token in tokens if token.kind == "column"))
-    try:
-        tree = ast.parse(" ".join(_spelling(token, columns) for token in tokens), mode="eval")
-    except SyntaxError:
-        raise ValueError(
-            f"Cannot read {text!r} in the formula. Join terms with +, and put a column name that "
-            "has spaces or symbols in `backticks`."
-        ) from None
-    names = _callers_names(tree, len(columns), table, namespace)
-    if not columns:
-        raise ValueError(
-            f"The term {text} uses no column of the data. "
-            "A column whose name is a number needs `backticks` here."
-        )
-    return Expression(text, ast.unparse(tree), columns, names)
-
-
-def _spelling(token: Token, columns: tuple[str, ...]) -> str:
-    if token.kind == "column":
-        return f"_{columns.index(token.text)}"
-    return R_SPELLINGS.get(token.text, token.text)
-
-
-def _callers_names(
-    tree: ast.AST, columns: int, table: Table, namespace: Mapping[str, Any]
-) -> dict[str, Any]:
-    nodes = list(ast.walk(tree))
-    called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
-    local = {f"_{number}" for number in range(columns)}
-    local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-    uses = [node for node in nodes if isinstance(node, ast.Name)]
-    local |= {node.id for node in uses if isinstance(node.ctx, ast.Store)}
-    names = {}
-    for node in uses:
-        name, is_called = node.id, id(node) in called
-        if name in local:
-            continue
-        if name in namespace and _shadows(name, namespace, is_called):
-            names[name] = capture(name, _not_rows(name, namespace[name], table))
-        elif not (name in FUNCTIONS or name in TRANSFORMS or name in CONSTANTS):
-            _check_builtin(name, is_called, table)
-    return names
-
-
-def _shadows(name: str, namespace: Mapping[str, Any], is_called: bool) -> bool:
-    """The caller's own definition hides ours; an import such as ``math.log`` does not."""
-    if not (is_called and (name in FUNCTIONS or name in TRANSFORMS)):
-        return True
-    value = namespace[name]
-    return callable(value) and getattr(value, "__module__", "") == namespace.get("__name__")
-
-
-def _not_rows(name: str, value: Any, table: Table) -> Any:
-    is_column = isinstance(value, np.ndarray | pd.Series) and value.shape[:1] == (len(table),)
-    if is_column or isinstance(value, pd.DataFrame):
-        raise ValueError(
-            f"{name!r} is a variable of your program, not a column of the data, so it could not "
-            "follow dropped or new rows. Add it to the data."
-        )
-    return value
-
-
-def _check_builtin(name: str, is_called: bool, table: Table) -> None:
-    if is_called and not hasattr(builtins, name):
-        known = [*FUNCTIONS, *TRANSFORMS, "Condition", "cbind", "cols", "offset", "lowrank"]
-        if name in known:
-            raise ValueError(f"{name}() cannot stand inside another function or an interaction.")
-        raise ValueError(
-            f"The formula calls an unknown function {name!r}.{suggestion(name, known)}"
-        )
-    if not is_called and name not in ("float", "int", "str", "bool"):
-        raise table.unknown(name)
+            for key in self.columns:
+                if (
+                    table is not None
+                    and key not in table.arrays
+                    and kind_of(table.series(key)) == "text"
+                ):
+                    reject_disguised(table.factorized(key).counts(), key, table.series(key))
+            raise ValueError(f"The term {self.text} could not be computed: {error}") from error

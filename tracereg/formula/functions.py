@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import patsy
 
-from tracereg.formula.values import tidy
+from tracereg.data.types import UserData
+from tracereg.data.values import tidy
 
 
 @dataclass(frozen=True)
@@ -18,13 +19,13 @@ class Categories:
     """Values declared to be categories, with a patsy contrast and the levels to put first."""
 
     values: pd.Series
-    contrast: Any = None
-    levels: tuple[Any, ...] | None = None
-    reference: Any = None
+    contrast: object = None
+    levels: tuple[Hashable, ...] | None = None
+    reference: Hashable = None
 
 
-def _categories(values: Any, contrast: Any = None, levels: Any = None) -> Categories:
-    known = values if isinstance(values, Categories) else Categories(pd.Series(values))
+def _categories(data: UserData, contrast: UserData = None, levels: UserData = None) -> Categories:
+    known = data if isinstance(data, Categories) else Categories(pd.Series(data))
     return replace(
         known,
         contrast=known.contrast if contrast is None else contrast,
@@ -32,23 +33,23 @@ def _categories(values: Any, contrast: Any = None, levels: Any = None) -> Catego
     )
 
 
-def _factor(values: Any, levels: Any = None) -> Categories:
+def _factor(values: UserData, levels: UserData = None) -> Categories:
     return _categories(values, levels=levels)
 
 
-def _relevel(values: Any, ref: Any) -> Categories:
+def _relevel(values: UserData, ref: UserData) -> Categories:
     return replace(_categories(values), reference=ref)
 
 
-def _log(x: Any, base: float | None = None) -> Any:
+def _log(x: UserData, base: float | None = None) -> UserData:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
-def _as_numeric(x: Any) -> Any:
+def _as_numeric(x: UserData) -> UserData:
     return pd.to_numeric(tidy(pd.Series(x))).astype(float)
 
 
-FUNCTIONS: dict[str, Any] = {
+FUNCTIONS: dict[str, object] = {
     "C": _categories,
     "factor": _factor,
     "as_factor": _factor,
@@ -76,8 +77,9 @@ FUNCTIONS: dict[str, Any] = {
         name: partial(partial, getattr(patsy, name))
         for name in ("Treatment", "Sum", "Helmert", "Poly", "Diff")
     },
+    "ContrastMatrix": partial(partial, patsy.ContrastMatrix),
 }
-CONSTANTS: dict[str, Any] = {"np": np, "pd": pd, "pi": np.pi, "TRUE": True, "FALSE": False}
+CONSTANTS: dict[str, object] = {"np": np, "pd": pd, "pi": np.pi, "TRUE": True, "FALSE": False}
 
 # Python would read the dot in these R names as attribute access. Its and, or and not have the
 # precedence that &, | and ! have in R.

@@ -2,35 +2,41 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass
 from pkgutil import resolve_name
 from types import ModuleType
-from typing import Any
+from typing import TypeAlias
 
 import patsy
 
-from tracereg.records import record
+Namespace: TypeAlias = Mapping[str, object]
 
 
-def caller_namespace(depth: int = 1) -> Mapping[str, Any]:
+def caller_namespace(depth: int = 1) -> Namespace:
     """The names visible ``depth`` calls above the function that calls this one."""
-    return patsy.EvalEnvironment.capture(depth + 1).namespace
+    namespace: Namespace = patsy.EvalEnvironment.capture(depth + 1).namespace
+    return namespace
 
 
-@record("reference")
+@dataclass(frozen=True, eq=False)
 class Reference:
-    """A function or module. Files hold its import path, if it has one, and never its code."""
+    """A function or module. Files hold its import path, if it has one, and never its code.
+
+    A stateful transform is referred to by its class, which is what can be imported.
+    """
 
     name: str
     path: str | None
-    target: Any = field(default=None, compare=False)
+    target: object = None
 
     @classmethod
-    def to(cls, name: str, target: Any) -> Reference:
+    def to(cls, name: str, target: object) -> Reference:
         if isinstance(target, ModuleType):
             return cls(name, target.__name__)
+        target = getattr(target, "__patsy_stateful_transform__", target)
         attribute = getattr(target, "__qualname__", getattr(target, "__name__", ""))
         # NumPy's and SciPy's ufuncs do not say where they come from.
         homes = [getattr(target, "__module__", None) or "", "numpy", "scipy.special"]
@@ -39,9 +45,11 @@ class Reference:
                 return cls(name, f"{home}:{attribute}", target)
         return cls(name, None, target)
 
-    def resolve(self) -> Any:
-        if self.target is not None:
-            return self.target
+    def resolve(self) -> object:
+        target = self._imported() if self.target is None else self.target
+        return patsy.stateful_transform(target) if hasattr(target, "memorize_chunk") else target
+
+    def _imported(self) -> object:
         try:
             return resolve_name(self.path or "")
         except (ImportError, AttributeError, ValueError):
@@ -51,9 +59,9 @@ class Reference:
             ) from None
 
 
-def capture(name: str, value: Any) -> Any:
+def capture(name: str, value: object) -> object:
     """What a design keeps of one of the caller's names."""
     if callable(value) or isinstance(value, ModuleType):
         return Reference.to(name, value)
     # The caller may go on to change a list of knots or levels.
-    return value.copy() if hasattr(value, "copy") else value
+    return copy.copy(value) if hasattr(value, "copy") else value

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
+from tracereg.data.types import UserData
 
-def _counted(values: Any) -> Any:
+
+def _counted(values: UserData) -> UserData:
     """NumPy would add booleans as "or"."""
     is_boolean = getattr(getattr(values, "dtype", None), "kind", "") == "b"
     return values.astype(float) if is_boolean else values

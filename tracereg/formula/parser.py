@@ -9,16 +9,17 @@ from __future__ import annotations
 import ast
 import fnmatch
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from tracereg.formula import expression
-from tracereg.formula.crossing import OPERATORS, Crossing
+from tracereg.data.table import Table, key_of
+from tracereg.formula.crossing import OPERATORS, Crossing, is_intercept
 from tracereg.formula.expression import Expression
-from tracereg.formula.table import Table, key_of
+from tracereg.formula.namespace import Namespace
 from tracereg.formula.tokens import Token, call, closing, present, scan, split
+from tracereg.formula.translation import patsy_name, translate
 
 # A variable is the key of a column or the text of an expression; a term is a product of variables.
 Term: TypeAlias = tuple[str, ...]
@@ -28,7 +29,10 @@ _SPECIALS = ("Condition", "offset", "lowrank")
 
 @dataclass
 class Formula:
-    """A parsed formula. ``lowrank`` and ``by`` hold the arguments of ``lowrank()``."""
+    """A parsed formula. ``lowrank`` and ``by`` hold the arguments of ``lowrank()``.
+
+    ``spellings`` has patsy's names for the columns that were written as ``Q('name')``.
+    """
 
     text: str
     responses: list[str] = field(default_factory=list)
@@ -39,6 +43,11 @@ class Formula:
     lowrank: list[list[Term]] = field(default_factory=list)
     by: str | None = None
     expressions: dict[str, Expression] = field(default_factory=dict)
+    spellings: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def outside_lowrank(self) -> list[Term]:
+        return _in_order([*self.condition, *self.terms])
 
     def columns(self, variables: Iterable[str]) -> set[str]:
         """The columns that these variables read."""
@@ -53,9 +62,7 @@ def variables_of(terms: Iterable[Term]) -> list[str]:
     return list(dict.fromkeys(variable for term in terms for variable in term))
 
 
-def parse(
-    text: str, table: Table, namespace: Mapping[str, Any], reserved: Iterable[str] = ()
-) -> Formula:
+def parse(text: str, table: Table, namespace: Namespace, reserved: Iterable[str] = ()) -> Formula:
     """``reserved`` names columns that ``.`` leaves out, beside those with a role in the formula."""
     if not isinstance(text, str):
         raise TypeError(f"The formula must be a string such as 'y ~ x', not {type(text).__name__}.")
@@ -68,19 +75,22 @@ def parse(
     return parser.formula
 
 
+class _Summand(NamedTuple):
+    sign: str
+    tokens: list[Token]
+
+
 @dataclass
 class _Parser:
     formula: Formula
     table: Table
-    namespace: Mapping[str, Any]
+    namespace: Namespace
     reserved: set[str]
+    on_right_side: bool = False
 
     def read_responses(self, tokens: list[Token]) -> None:
-        self.formula.responses = responses = self._responses(tokens)
-        distinct = set(responses)
-        if len(distinct) < len(responses):
-            self.formula.responses = list(dict.fromkeys(responses))
-        self.reserved |= self.formula.columns(distinct)
+        self.formula.responses = list(dict.fromkeys(self._responses(tokens)))
+        self.reserved |= self.formula.columns(self.formula.responses)
 
     def _responses(self, tokens: list[Token]) -> list[str]:
         responses: list[str] = []
@@ -107,13 +117,13 @@ class _Parser:
         return self._variables(present(tokens))
 
     def read_right_side(self, tokens: list[Token]) -> None:
-        formula, ordinary, deferred = self.formula, [], []
+        self.on_right_side = True
+        ordinary = []
+        deferred = []
         for sign, summand in self._summands(tokens):
             name, inside = call(summand)
-            if len(summand) == 1 and summand[0].kind == "number" and summand[0].text in ("0", "1"):
-                formula.intercept = (summand[0].text == "1") == (sign != "-")
-            elif name not in _SPECIALS:
-                ordinary.append((sign, summand))
+            if name not in _SPECIALS:
+                ordinary.append(_Summand(sign, summand))
             elif sign == "-":
                 raise ValueError(f"{name}() cannot be subtracted.")
             elif name == "lowrank":
@@ -121,20 +131,21 @@ class _Parser:
             else:
                 self._read_special(name, present(inside))
         self._read_lowrank(deferred, ordinary)
-        formula.terms = self._sum(ordinary)
+        self.formula.terms = self._sum(ordinary, sets_intercept=True)
         self._reject_unnamed(tokens)
         self._reject_responses_on_the_right()
 
     def _read_special(self, name: str, inside: list[Token]) -> None:
         if name == "offset":
-            self.formula.offsets += (variables := self._variables(inside))
+            variables = self._variables(inside)
+            self.formula.offsets += variables
         else:
             terms = self._sum(self._summands(inside))
             self.formula.condition = _in_order([*self.formula.condition, *terms])
             variables = variables_of(terms)
         self.reserved |= self.formula.columns(variables)
 
-    def _read_lowrank(self, calls: list[list[Token]], ordinary: list) -> None:
+    def _read_lowrank(self, calls: list[list[Token]], ordinary: list[_Summand]) -> None:
         if len(calls) > 1:
             raise ValueError("A formula can have only one lowrank() term.")
         arguments = []
@@ -179,26 +190,39 @@ class _Parser:
                 f"{min(both)!r} is a response and also stands on the right side. Drop it there."
             )
 
-    def _summands(self, tokens: list[Token]) -> list[tuple[str, list[Token]]]:
-        summands = list(split(tokens, "+", "-"))
-        if len(summands) > 1 and not summands[0][1]:
-            del summands[0]
-        return [(sign, present(summand)) for sign, summand in summands]
+    def _summands(self, tokens: list[Token]) -> list[_Summand]:
+        """Signs that follow one another, as in ``a + -1``, are multiplied."""
+        summands = []
+        is_negative = False
+        stretches = list(split(tokens, "+", "-"))
+        present(stretches[-1].tokens)
+        for sign, stretch in stretches:
+            is_negative ^= sign == "-"
+            if stretch:
+                summands.append(_Summand("-" if is_negative else "+", stretch))
+                is_negative = False
+        return summands
 
-    def _sum(self, summands: list[tuple[str, list[Token]]]) -> list[Term]:
-        terms: dict[Any, Term] = {}
-        for sign, summand in summands:
-            for term in self._terms(summand):
-                if sign == "-":
+    def _sum(self, summands: list[_Summand], sets_intercept: bool = False) -> list[Term]:
+        terms: dict[Hashable, Term] = {}
+        for summand in summands:
+            for term in self._terms(summand, sets_intercept):
+                if summand.sign == "-":
                     terms.pop(_identity(term), None)
                 else:
                     terms.setdefault(_identity(term), term)
         return sorted(terms.values(), key=len)
 
-    def _terms(self, tokens: list[Token]) -> list[Term]:
-        if len(tokens) == 1 or call(tokens)[0]:
+    def _terms(self, summand: _Summand, sets_intercept: bool) -> list[Term]:
+        tokens = summand.tokens
+        if (len(tokens) == 1 and not is_intercept(tokens)) or call(tokens).name:
             return [(variable,) for variable in self._variables(tokens)]
-        return Crossing(self._variables, self._source(tokens)).terms(tokens)
+        crossing = Crossing(tokens, self._variables, self._source(tokens))
+        if crossing.mentions_intercept:
+            if not sets_intercept:
+                raise ValueError("0 and 1 set the intercept, and belong outside any function.")
+            self.formula.intercept = crossing.intercept_after(self.formula.intercept, summand.sign)
+        return crossing.terms()
 
     def _variables(self, tokens: list[Token]) -> list[str]:
         """The one variable, or the many, that an operand stands for."""
@@ -216,6 +240,8 @@ class _Parser:
             )
         if first.text not in self.table:
             raise self.table.unknown(first.text)
+        if self.on_right_side and self.formula.text.startswith("Q(", first.start):
+            self.formula.spellings[first.text] = patsy_name(self._source(tokens), tokens)
         return [first.text]
 
     def _remaining(self) -> list[str]:
@@ -240,13 +266,12 @@ class _Parser:
             raise ValueError(f"{self._source(tokens)} selects no column.")
         return keys
 
-    def _constant(self, tokens: list[Token], inside: list[Token]) -> Any:
+    def _constant(self, tokens: list[Token], inside: list[Token]) -> list[object]:
         code = f"[{self._source(inside) if inside else ''}]"
         try:
             names = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
-            return eval(
-                code, {name: self.namespace[name] for name in names if name in self.namespace}
-            )
+            scope = {name: self.namespace[name] for name in names if name in self.namespace}
+            return list(eval(code, scope))
         except Exception as error:
             raise ValueError(
                 f"Cannot read {self._source(tokens)}: {error}. It takes patterns in quotes, as in "
@@ -254,7 +279,9 @@ class _Parser:
             ) from error
 
     def _expression(self, tokens: list[Token]) -> str:
-        new = expression.build(self._source(tokens), tokens, self.table, self.namespace)
+        new = translate(self._source(tokens), tokens, self.table, self.namespace)
+        if self.on_right_side:
+            new = replace(new, text=patsy_name(new.text, tokens))
         for known in self.formula.expressions.values():
             if (known.code, known.columns) == (new.code, new.columns):
                 return known.text
@@ -265,7 +292,7 @@ class _Parser:
         return self.formula.text[tokens[0].start : tokens[-1].end]
 
 
-def _identity(term: Term) -> Any:
+def _identity(term: Term) -> Hashable:
     return term if len(term) == 1 else frozenset(term)
 
 
@@ -274,7 +301,7 @@ def _in_order(terms: list[Term]) -> list[Term]:
     return sorted({_identity(term): term for term in terms}.values(), key=len)
 
 
-def _flattened(patterns: list[Any]) -> list[Any]:
+def _flattened(patterns: list[object]) -> list[object]:
     nested = (
         item if isinstance(item, Iterable) and not isinstance(item, str) else [item]
         for item in patterns

@@ -7,15 +7,15 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pandas as pd
 
+from tracereg.data.table import Table
+from tracereg.data.values import as_level, reject_disguised, reject_unusable
 from tracereg.formula.coding import Part
-from tracereg.formula.expression import Unlearned
-from tracereg.formula.table import Table
-from tracereg.formula.values import as_level, reject_disguised, reject_unusable
+from tracereg.formula.expression import Lessons
 from tracereg.formula.variables import Variable
 
 MAX_LEVELS = 5_000
@@ -36,15 +36,20 @@ class Quantity:
 
 @dataclass(frozen=True)
 class Levels:
-    """A categorical variable. ``order`` is the order of levels that the user declared, if any."""
+    """A categorical variable. ``order`` is the order of levels that the user declared, if any.
+
+    Levels are held as integers where they are whole. ``are_floats`` says that patsy would see them
+    as floats, and name them so.
+    """
 
     name: str
-    counts: dict[Any, int]
+    counts: dict[Hashable, int]
     is_text: bool
-    order: tuple[Any, ...] | None
-    reference: Any = None
-    contrast: Any = None
+    order: tuple[Hashable, ...] | None
+    reference: Hashable = None
+    contrast: object = None
     rowwise: bool = True
+    are_floats: bool = False
 
     def __post_init__(self) -> None:
         if len(self.counts) > MAX_LEVELS:
@@ -61,9 +66,13 @@ class Levels:
             counts=Counter(self.counts) + Counter(other.counts),
             order=self.order if self.order == other.order else None,
             rowwise=self.rowwise and other.rowwise,
+            are_floats=self.are_floats and other.are_floats,
         )
 
-    def arranged(self, table: Table) -> list[Any]:
+    def as_shown(self, levels: list[Hashable]) -> list[Hashable]:
+        return [float(x) if self.are_floats and isinstance(x, int) else x for x in levels]
+
+    def arranged(self, table: Table) -> list[Hashable]:
         """The levels that occur, the reference level first."""
         if self.is_text:
             self._check_text(table)
@@ -74,7 +83,7 @@ class Levels:
             raise ValueError(f"In {self.name}, no row has the reference level {self.reference!r}.")
         return sorted(levels, key=lambda level: level != self.reference)
 
-    def _declared(self) -> list[Any]:
+    def _declared(self) -> list[Hashable]:
         assert self.order is not None
         if extra := self.counts.keys() - set(self.order):
             raise ValueError(f"In {self.name}, levels= lacks the value {_in_order(extra)[0]!r}.")
@@ -83,7 +92,7 @@ class Levels:
     def _check_text(self, table: Table) -> None:
         column = table.whole(self.name) if self.name in table else None
         reject_disguised(self.counts, self.name, column)
-        spellings: dict[str, Any] = {}
+        spellings: dict[str, Hashable] = {}
         for level in self.counts:
             plain = unicodedata.normalize("NFKC", str(level)).casefold().rstrip(".")
             # Short codes such as Aa and aa often differ on purpose.
@@ -99,14 +108,14 @@ class Levels:
             )
 
 
-def _in_order(levels: Any) -> list[Any]:
+def _in_order(levels: Collection[Hashable]) -> list[Hashable]:
     try:
-        return sorted(levels)
+        return sorted(levels)  # type: ignore[type-var]
     except TypeError:
         return sorted(levels, key=str)
 
 
-Finding = Quantity | Levels | Unlearned
+Finding = Quantity | Levels | Lessons
 
 
 def open_questions(part: Part, table: Table) -> list[str]:
@@ -114,27 +123,29 @@ def open_questions(part: Part, table: Table) -> list[str]:
     bare = part.variables
     if part.expressions:
         bare = [name for name in bare if name not in part.expressions]
-    others = table.split(bare)[1]
+    others = table.by_type(bare).others
     if part.kind != "terms":
         others = [name for name in others if name in table.arrays]
     return [*others, *part.expressions]
 
 
 def examine(name: str, part: Part, table: Table) -> Finding:
-    try:
-        variable = Variable.read(name, table, part.expressions.get(name))
-    except Unlearned as reached:
-        return reached
+    expression = part.expressions.get(name)
+    lessons = None if expression is None else expression.lessons(table)
+    if lessons is not None:
+        return lessons
+    variable = Variable.read(name, table, expression)
     if part.kind in ("labels", "array"):
         return Quantity(rowwise=variable.is_rowwise())
-    if part.kind == "numbers" or (kind := variable.kind) == "number":
+    kind = variable.kind
+    if part.kind == "numbers" or kind == "number":
         return Quantity(variable.matrix(part.optional).shape[1], variable.is_rowwise())
     reject_unusable(kind, name)
     declared, order = variable.declared, None
     if declared and declared.levels:
         order = declared.levels
-    elif isinstance(variable.values.dtype, pd.CategoricalDtype):
-        order = tuple(variable.values.cat.categories.tolist())
+    elif isinstance(variable.series.dtype, pd.CategoricalDtype):
+        order = tuple(variable.series.cat.categories.tolist())
     return Levels(
         name,
         variable.factorized().counts(),
@@ -143,14 +154,20 @@ def examine(name: str, part: Part, table: Table) -> Finding:
         reference=declared and declared.reference,
         contrast=declared and declared.contrast,
         rowwise=variable.is_rowwise(),
+        are_floats=_are_floats(variable),
     )
 
 
-def merge_findings(first: dict[Any, Any], second: dict[Any, Any]) -> dict[Any, Finding]:
-    """Findings by (role, variable). A partition without complete rows has none."""
-    if not (first and second):
-        return first or second
-    for key, finding in first.items():
-        if type(finding) is not type(second[key]):
-            raise TypeError(f"{key[1]!r} is numeric in some partitions and not in others.")
-    return {key: finding.merge(second[key]) for key, finding in first.items()}
+def _are_floats(variable: Variable) -> bool:
+    """In ``C()``, whole numbers count as floats unless they came as integers, or may have: a
+    column of integers becomes one of floats when it has a hole."""
+    expression = variable.expression
+    if expression is None or not expression.code.startswith("C("):
+        return False
+    if variable.series.dtype.kind != "f":
+        return False
+    columns = [
+        variable.table.whole(key) for key in expression.columns if key in variable.table.keys
+    ]
+    has_fractions = bool((variable.series % 1 != 0).any())
+    return has_fractions or any(x.dtype.kind == "f" and not x.hasnans for x in columns)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tracereg.formula.table import Table, key_of
+from tracereg.data.table import Table, key_of
 
 _TOKEN = re.compile(
     r"""`(?P<quoted>[^`]*)`
@@ -14,10 +14,9 @@ _TOKEN = re.compile(
       | (?P<string>'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")
       | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?![\w.])
       | (?P<name>\.?\w[\w.]*)
-      | (?P<symbol>\*\*|[=!<>]=|\S)""",
+      | (?P<symbol>\*\*|//|<<|>>|[=!<>]=|\S)""",
     re.VERBOSE,
 )
-_SPACE = re.compile(r"\s*")
 # After a column's name, these mean that it was only the start of a word, a function or a keyword.
 _CONTINUES = re.compile(r"\w|\s*\(|\s*=(?!=)")
 _NEVER_STARTS_A_NAME = set("`'\"~+-*/:^(),[]=")
@@ -39,7 +38,10 @@ class Token(NamedTuple):
 def scan(formula: str, table: Table) -> list[Token]:
     lengths = sorted({*map(len, table.keys), *map(len, table.arrays)} - {0}, reverse=True)
     tokens, position = [], 0
-    while (position := _SPACE.match(formula, position).end()) < len(formula):  # type: ignore[union-attr]
+    while position < len(formula):
+        if formula[position].isspace():
+            position += 1
+            continue
         token = _plain_token(formula, position)
         if formula[position] not in _NEVER_STARTS_A_NAME:
             token = _column_token(formula, token, table, lengths) or token
@@ -73,7 +75,12 @@ def _column_token(formula: str, plain: Token, table: Table, lengths: list[int]) 
     return None
 
 
-def split(tokens: list[Token], *separators: str) -> Iterator[tuple[str, list[Token]]]:
+class Stretch(NamedTuple):
+    separator: str
+    tokens: list[Token]
+
+
+def split(tokens: list[Token], *separators: str) -> Iterator[Stretch]:
     """The stretches between separators outside all brackets, each with the separator before it."""
     separator, start, depth = "", 0, 0
     for position, token in enumerate(tokens):
@@ -83,11 +90,11 @@ def split(tokens: list[Token], *separators: str) -> Iterator[tuple[str, list[Tok
         if depth < 0:
             break
         if depth == 0 and token.text in separators:
-            yield separator, tokens[start:position]
+            yield Stretch(separator, tokens[start:position])
             separator, start = token.text, position + 1
     if depth:
         raise ValueError("The formula's brackets do not match.")
-    yield separator, tokens[start:]
+    yield Stretch(separator, tokens[start:])
 
 
 def closing(tokens: list[Token], opening: int) -> int:
@@ -100,12 +107,17 @@ def closing(tokens: list[Token], opening: int) -> int:
     raise ValueError("The formula's brackets do not match.")
 
 
-def call(tokens: list[Token]) -> tuple[str, list[Token]]:
+class FunctionCall(NamedTuple):
+    name: str
+    inside: list[Token]
+
+
+def call(tokens: list[Token]) -> FunctionCall:
     """The name and the inside of ``name(...)``, or no name if the tokens are anything else."""
     is_call = len(tokens) > 2 and tokens[0].kind == "name" and tokens[1].is_symbol("(")
     if is_call and closing(tokens, 1) == len(tokens) - 1:
-        return tokens[0].text, tokens[2:-1]
-    return "", tokens
+        return FunctionCall(tokens[0].text, tokens[2:-1])
+    return FunctionCall("", tokens)
 
 
 def present(tokens: list[Token]) -> list[Token]:

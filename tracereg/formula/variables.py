@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tracereg.formula.containers import numeric_array
+from tracereg.data.containers import numeric_array
+from tracereg.data.table import Table
+from tracereg.data.values import Factorized, as_numbers, kind_of, trimmed
 from tracereg.formula.expression import Expression
 from tracereg.formula.functions import Categories
-from tracereg.formula.table import Table
-from tracereg.formula.values import Factorized, as_numbers, kind_of, trimmed
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, Mask
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ class Variable:
     """``values`` is a Series or an array of more dimensions; ``declared`` is set by ``C()``."""
 
     name: str
-    values: Any
+    values: pd.Series | Array
     table: Table
     expression: Expression | None = None
     declared: Categories | None = None
@@ -29,7 +28,9 @@ class Variable:
     @classmethod
     def read(cls, name: str, table: Table, expression: Expression | None) -> Variable:
         if expression is None:
-            return cls(name, table.column(name), table)
+            return cls(
+                name, table.array(name) if name in table.arrays else table.series(name), table
+            )
         values = expression.evaluate(table)
         declared = values if isinstance(values, Categories) else None
         values = declared.values if declared else values
@@ -42,13 +43,14 @@ class Variable:
     def kind(self) -> str:
         if self.declared:
             return "category"
-        return kind_of(self.values) if self.values.ndim == 1 else "number"
+        return kind_of(self.values) if isinstance(self.values, pd.Series) else "number"
 
     def array(self, holes_allowed: bool = False) -> Array:
         """The values as numbers, of whatever shape."""
         if self.declared:
             raise TypeError(f"{self.name} must be numeric here, but it is a category.")
-        values = as_numbers(self.values, self.name) if self.values.ndim == 1 else self.values
+        given = self.values
+        values = as_numbers(given, self.name) if isinstance(given, pd.Series) else given
         if self.expression:
             undefined = np.asarray(~np.isfinite(values).reshape(len(values), -1).all(axis=1))
             if holes_allowed:
@@ -65,25 +67,26 @@ class Variable:
             )
         return values.reshape(len(values), -1).astype(float, copy=False)
 
+    @property
+    def series(self) -> pd.Series:
+        if not isinstance(self.values, pd.Series):
+            raise ValueError(f"{self.name!r} must hold one label for each row, not an array.")
+        return self.values
+
     def factorized(self) -> Factorized:
-        self._require_flat()
+        series = self.series
         if self.expression is None:
             return self.table.factorized(self.name)
-        found = Factorized.of(self.values)
+        found = Factorized.of(series)
         self._reject(found.codes < 0)
         return found
 
     def labels(self) -> pd.Series:
-        self._require_flat()
         if self.expression:
-            self._reject(self.values.isna().to_numpy())
-        return trimmed(self.values).set_axis(self.table.index)
+            self._reject(self.series.isna().to_numpy())
+        return trimmed(self.series)
 
-    def _require_flat(self) -> None:
-        if self.values.ndim > 1:
-            raise ValueError(f"{self.name!r} must hold one label for each row, not an array.")
-
-    def _reject(self, undefined: Array) -> None:
+    def _reject(self, undefined: Mask) -> None:
         if undefined.any():
             first = self.table.row_label(int(undefined.argmax()))
             raise ValueError(
@@ -97,7 +100,7 @@ class Variable:
         if self.expression is None:
             return True
         numeric = self.kind in ("number", "boolean")
-        whole = self.array(True) if numeric else self.values.to_numpy()
+        whole = self.array(True) if numeric else self.series.to_numpy()
         score = np.nan_to_num(whole) if numeric else pd.factorize(whole)[0]
         score = score.reshape(len(score), -1)[:, 0]
         for row in {int(score.argmin()), int(score.argmax())}:
@@ -107,7 +110,7 @@ class Variable:
                     slack = 1e-9 * np.abs(score).max()
                     same = np.allclose(alone.array(True)[0], whole[row], 1e-9, slack, True)
                 else:
-                    same = alone.values.iloc[0] == whole[row]
+                    same = alone.series.iloc[0] == whole[row]
             except (TypeError, ValueError):
                 return False
             if not same:

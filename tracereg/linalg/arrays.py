@@ -1,10 +1,12 @@
-"""The array type and the tolerance that the numerical code shares."""
+"""The array types and the tolerance that the numerical code shares."""
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+Array: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
 
 EPS = float(np.finfo(float).eps)

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from tracereg.arguments import check_size
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.threads import parallel_map, pieces
-from tracereg.records import record
-
-Rows: TypeAlias = slice | Array
 
 # Small enough for a chunk to be still in the cache when BLAS reads it.
 CHUNK_CELLS = 400_000
 # Copying a number from memory takes about as long as this many floating-point operations.
 COPY_WORK = 30
+# Reading fewer numbers than this from a block takes less time than the call to read them.
 _CELLS_PER_CALL = 16_000
 
 
@@ -29,14 +28,14 @@ def chunks(length: int, width: int, least: int = 1, start: int = 0) -> Iterator[
     return (slice(first, min(first + step, length)) for first in range(start, length, step))
 
 
-@record("product")
+@dataclass(frozen=True, eq=False)
 class Product:
     """All products of one column from each factor, as in an interaction; the first runs fastest.
 
     A factor is a matrix, or level codes with the contrast matrix that they index.
     """
 
-    factors: tuple[Array, ...]
+    factors: tuple[Array | Indices, ...]
     contrasts: tuple[Array | None, ...]
 
     @property
@@ -45,9 +44,11 @@ class Product:
         widths = ((values if contrast is None else contrast).shape[1] for values, contrast in pairs)
         return len(self.factors[0]), prod(widths)
 
-    def __getitem__(self, rows: Rows) -> Array:
+    def __getitem__(self, rows: slice | Indices) -> Array:
         first, *others = (
-            values[rows] if contrast is None else contrast[values[rows]]
+            np.asarray(values[rows], float)
+            if contrast is None
+            else contrast[np.asarray(values[rows], np.intp)]
             for values, contrast in zip(self.factors, self.contrasts, strict=True)
         )
         for other in others:
@@ -56,54 +57,72 @@ class Product:
         return first
 
 
-@record("selected")
+@dataclass(frozen=True, eq=False)
 class Selected:
     """Some rows of a block."""
 
-    block: Block
-    rows: Array
+    block: Slab
+    rows: Indices
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.rows), self.block.shape[1]
 
-    def __getitem__(self, rows: Rows) -> Array:
+    def __getitem__(self, rows: slice | Indices) -> Array:
         block, wanted = self.block, self.rows[rows]
         if isinstance(block, np.ndarray) and block.flags.f_contiguous:
             return block.T.take(wanted, axis=1).T
         return block[wanted]
 
 
-Block: TypeAlias = Array | Product | Selected
+Slab: TypeAlias = Array | Product | Selected
 
 
-def _narrowed(block: Any, span: slice) -> Block:
+def _compact(block: Slab) -> Slab:
+    if not isinstance(block, Selected):
+        return block
+    whole = _compact(block.block)
+    if isinstance(whole, Product):
+        return Product(tuple(factor[block.rows] for factor in whole.factors), whole.contrasts)
+    return whole[block.rows]
+
+
+def _narrowed(block: Slab, span: slice) -> Slab:
     if isinstance(block, Selected):
         return Selected(_narrowed(block.block, span), block.rows)
-    return block[:, span]
+    return block[:][:, span]
 
 
-@record("columns")
+@dataclass(frozen=True, eq=False)
 class Columns:
     """Blocks of columns with the same rows, which may be views of the user's data."""
 
-    blocks: tuple[Block, ...]
+    blocks: tuple[Slab, ...]
     length: int
 
     @classmethod
     def of(cls, *blocks: Array) -> Columns:
         return cls(blocks, len(blocks[0]))
 
+    @classmethod
+    def empty(cls, length: int) -> Columns:
+        return cls((), length)
+
     @cached_property
     def width(self) -> int:
         return sum(block.shape[1] for block in self.blocks)
 
     def beside(self, *others: Columns) -> Columns:
-        return Columns(sum((other.blocks for other in others), self.blocks), self.length)
+        added = (block for other in others for block in other.blocks)
+        return Columns((*self.blocks, *added), self.length)
 
-    def take(self, rows: Array) -> Columns:
+    def take(self, rows: Indices) -> Columns:
         """The rows at these positions."""
         return Columns(tuple(Selected(block, rows) for block in self.blocks), len(rows))
+
+    def compact(self) -> Columns:
+        """The same columns, holding no rows but their own."""
+        return Columns(tuple(map(_compact, self.blocks)), self.length)
 
     def narrowed(self, wanted: slice) -> Columns:
         """A range of the columns, which must be plain numbers."""
@@ -114,11 +133,13 @@ class Columns:
         )
         return Columns(tuple(blocks), self.length)
 
-    def spans(self) -> Iterator[tuple[slice, Block]]:
+    def spans(self) -> Iterator[tuple[slice, Slab]]:
         """Each block with the columns that it fills."""
         start = 0
         for block in self.blocks:
-            yield slice(start, start := start + block.shape[1]), block
+            stop = start + block.shape[1]
+            yield slice(start, stop), block
+            start = stop
 
     def read(self, rows: slice, shift: Array | None = None, out: Array | None = None) -> Array:
         """A float copy of some rows, less ``shift``."""
@@ -132,7 +153,7 @@ class Columns:
         return out
 
     @property
-    def run(self) -> int:
+    def fewest_rows(self) -> int:
         """The fewest rows worth reading at once: each block costs a call, which holds the GIL."""
         return min(_CELLS_PER_CALL * len(self.blocks), 5 * CHUNK_CELLS) // max(self.width, 1) + 1
 
@@ -141,14 +162,14 @@ class Columns:
     ) -> Iterator[tuple[slice, Array]]:
         """`read` a range of rows in chunks, each of which overwrites the one before."""
         buffer = np.empty(0)
-        for rows in chunks(part.stop, self.width, max(least, self.run), part.start):
+        for rows in chunks(part.stop, self.width, max(least, self.fewest_rows), part.start):
             count = rows.stop - rows.start
             buffer = buffer if buffer.size else np.empty(count * self.width)
             out = buffer[: count * self.width].reshape(count, self.width, order=self.order)
             yield rows, self.read(rows, shift, out)
 
     @cached_property
-    def order(self) -> Any:
+    def order(self) -> Literal["C", "F"]:
         """The memory order in which most of the columns can be copied without transposing."""
         by_row = sum(
             block.shape[1]
@@ -161,6 +182,12 @@ class Columns:
         """All rows as a new float array."""
         check_size(self.length, self.width, "The design", "Use fewer terms or fewer levels.")
         return self.read(slice(None))
+
+    def array(self) -> Array:
+        """All rows, not copied if they are one array of floats already. Never write to it."""
+        if len(self.blocks) == 1 and isinstance(self.blocks[0], np.ndarray):
+            return np.asarray(self.blocks[0], float)
+        return self.dense()
 
     def times(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -53,14 +54,19 @@ def white_edge(rows: int, columns: int) -> Edge:
     return Edge.tracy_widom((u + w) ** 2, (u + w) * np.cbrt(1 / u + 1 / w))
 
 
-def coloured_edge(rows: int, variances: Array) -> tuple[Edge, Array]:
-    """For independent normal rows whose covariance has these eigenvalues.
+class ColouredEdge(NamedTuple):
+    """``elasticities`` are the derivatives of the log of the edge by the logs of the variances."""
 
-    Also gives the derivatives of the logarithm of the edge by those of the eigenvalues.
-    """
+    edge: Edge
+    elasticities: Array
+
+
+def coloured_edge(rows: int, variances: Array) -> ColouredEdge:
+    """For independent normal rows whose covariance has these eigenvalues (El Karoui's law)."""
     total = variances.sum()
     if min(rows, len(variances)) == 1:
-        return Edge(rows * total, 2 * rows * (variances @ variances)), variances / total
+        edge = Edge(rows * total, 2 * rows * float(variances @ variances))
+        return ColouredEdge(edge, variances / total)
     top = variances.max()
     relative = variances / top
     # Newton's method on a convex function, from the side on which it cannot overshoot.
@@ -73,7 +79,8 @@ def coloured_edge(rows: int, variances: Array) -> tuple[Edge, Array]:
             break
         c -= step
     centre, scale = (rows + t.sum()) / c, np.cbrt(rows + (t**3).sum()) / c
-    return Edge.tracy_widom(top * centre, top * scale), t * (1 + t) / (rows + t.sum())
+    edge = Edge.tracy_widom(top * centre, top * scale)
+    return ColouredEdge(edge, t * (1 + t) / (rows + t.sum()))
 
 
 def largest_root_tail(ratio: float, hypothesis: int, responses: int, df: int) -> float:

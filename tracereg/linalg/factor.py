@@ -8,10 +8,10 @@ second pass measures the few short directions on their own; QR is the last resor
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import iadd
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -20,7 +20,6 @@ from tracereg.arguments import check_size
 from tracereg.linalg.arrays import EPS, Array
 from tracereg.linalg.columns import COPY_WORK, Columns, chunks
 from tracereg.linalg.threads import parallel_map, pieces, serial_blas
-from tracereg.records import record
 
 # Rounding errors in unit-scaled cross-products reach the fit divided by their least eigenvalue,
 # so this keeps about ten digits.
@@ -28,7 +27,7 @@ _LEAST_EIGENVALUE = 1e-6
 _ROWS_FOR_SHIFT = 64
 
 
-@record("factor")
+@dataclass(frozen=True, eq=False)
 class Factor:
     """``root.T @ root`` equals the weighted cross-products of ``count`` rows about ``mean``.
 
@@ -67,7 +66,7 @@ def compress(data: Columns, weights: Array | None = None) -> Factor:
 def _pieces(data: Columns) -> list[slice]:
     """Each piece makes a square matrix, so more than two must have several times as many rows."""
     work = data.length * data.width * (data.width + COPY_WORK)
-    most = max(2, data.length // max(2 * data.width, data.run))
+    most = max(2, data.length // max(2 * data.width, data.fewest_rows))
     return pieces(data.length, work, most)
 
 
@@ -84,10 +83,10 @@ def merge(factors: Sequence[Factor]) -> Factor:
     return Factor(count, weight, log_weight, mean, root)
 
 
-def _totals(count: int, weights: Array | None) -> tuple[int, float, float]:
+def _factor(count: int, weights: Array | None, mean: Array, root: Array) -> Factor:
     if weights is None:
-        return count, float(count), 0.0
-    return count, float(weights.sum()), float(np.log(weights).sum())
+        return Factor(count, float(count), 0.0, mean, root)
+    return Factor(count, float(weights.sum()), float(np.log(weights).sum()), mean, root)
 
 
 def _by_cross_products(data: Columns, weights: Array | None) -> Factor | None:
@@ -95,42 +94,55 @@ def _by_cross_products(data: Columns, weights: Array | None) -> Factor | None:
     sample = data.read(slice(0, None, max(1, data.length // _ROWS_FOR_SHIFT)))
     shift = np.sort(sample, axis=0)[len(sample) // 2]
     products, sums = _moments(data, weights, shift)
-    count, weight, log_weight = _totals(data.length, weights)
-    sizes, mean = np.sqrt(products.diagonal()), shift + sums / weight
+    weight = data.length if weights is None else float(weights.sum())
+    sizes = np.sqrt(products.diagonal())
+    mean = shift + sums / weight
     if not np.isfinite(sizes).all():
         raise ValueError("The data are too large to square in floating point. Rescale them.")
     products -= np.outer(sums, sums / weight)
     if (root := _cholesky(products, sizes)) is None:
         root = _second_pass(partial(_moments, data, weights, mean), products, sizes, weight)
-    return None if root is None else Factor(count, weight, log_weight, mean, root)
+    return None if root is None else _factor(data.length, weights, mean, root)
+
+
+class _Moments(NamedTuple):
+    products: Array
+    sums: Array
 
 
 def _moments(
     data: Columns, weights: Array | None, shift: Array, directions: Array | None = None
-) -> tuple[Array, Array]:
+) -> _Moments:
     """The cross-products and the sums of the rows A, less ``shift``.
 
     With ``directions``, and D = A @ directions, they are [A D]'D and the sums of [A D].
     """
 
-    def of(part: slice) -> tuple[Any, Any]:
-        products: Any = 0
-        sums: Any = 0
-        for rows, block in data.stream(part, shift, least=4 * data.width):
-            roots = np.ones(len(block)) if weights is None else np.sqrt(weights[rows])
-            if weights is not None:
-                block *= roots[:, None]
-            blocks = [block] if directions is None else [block, block @ directions]
-            with np.errstate(over="ignore", invalid="ignore"):
-                products += np.vstack([left.T @ blocks[-1] for left in blocks])
-            sums += np.concatenate([roots @ left for left in blocks])
-        return products, sums
+    def of_chunk(rows: slice, block: Array) -> _Moments:
+        roots = np.ones(len(block)) if weights is None else np.sqrt(weights[rows])
+        if weights is not None:
+            block *= roots[:, None]
+        blocks = [block] if directions is None else [block, block @ directions]
+        with np.errstate(over="ignore", invalid="ignore"):
+            products = np.vstack([left.T @ blocks[-1] for left in blocks])
+        return _Moments(products, np.concatenate([roots @ left for left in blocks]))
 
-    products, sums = zip(*parallel_map(of, _pieces(data)), strict=True)
-    return reduce(iadd, products), np.sum(sums, axis=0)
+    def of_piece(part: slice) -> _Moments:
+        stream = data.stream(part, shift, least=4 * data.width)
+        return reduce(_added, (of_chunk(rows, block) for rows, block in stream))
+
+    return reduce(_added, parallel_map(of_piece, _pieces(data)))
 
 
-def _second_pass(moments: Callable, products: Array, sizes: Array, weight: float) -> Array | None:
+def _added(total: _Moments, more: _Moments) -> _Moments:
+    """Overwrites the total, which may be large."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return _Moments(iadd(total.products, more.products), total.sums + more.sums)
+
+
+def _second_pass(
+    moments: Callable[[Array], _Moments], products: Array, sizes: Array, weight: float
+) -> Array | None:
     """In the basis of the first pass's eigenvectors the cross-products are well conditioned, once
     those of the short directions, which rounding has spoilt, are taken from the rows again."""
     width, units = len(sizes), np.where(sizes > 0, sizes, 1.0)
@@ -171,7 +183,8 @@ def _by_rotations(data: Columns, weights: Array | None, part: slice) -> Factor:
 def _by_rotation(data: Columns, weights: Array | None, part: slice) -> Factor:
     first = data.read(slice(part.start, part.start + 1))[0]
     rows, weights = data.read(part, first), None if weights is None else weights[part]
-    count, weight, log_weight = _totals(len(rows), weights)
+    count = len(rows)
+    weight = count if weights is None else float(weights.sum())
     shares = np.full(count, 1 / weight) if weights is None else weights / weight
     mean, roots = shares @ rows, np.sqrt(shares * weight)
     if count < data.width:
@@ -181,7 +194,7 @@ def _by_rotation(data: Columns, weights: Array | None, part: slice) -> Factor:
         rows -= mean
         rows *= roots[:, None]
         root = _householder(rows)
-    return Factor(count, weight, log_weight, first + mean, root)
+    return _factor(count, weights, first + mean, root)
 
 
 def cross_products(rows: Array) -> Array:

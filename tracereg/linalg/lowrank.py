@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import numpy as np
 
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import Columns
 from tracereg.linalg.factor import compress
-from tracereg.records import record
 
+# From this size on, the eigenvectors of the cross-products are much faster to find than the SVD.
 _WORTH_SQUARING = 16
 
 
-@record("low_rank")
+@dataclass(frozen=True, eq=False)
 class LowRank:
     """The matrix ``left @ diag(values) @ right.T``, with values in decreasing order."""
 
@@ -47,7 +50,12 @@ def svd(matrix: Array) -> LowRank:
     return LowRank(left, values, right.T)
 
 
-def left_singular(matrix: Array) -> tuple[Array, Array]:
+class LeftSingular(NamedTuple):
+    vectors: Array
+    values: Array
+
+
+def left_singular(matrix: Array) -> LeftSingular:
     """The left singular vectors and the singular values; the long side is never decomposed."""
     rows, columns = matrix.shape
     if min(rows, columns) >= _WORTH_SQUARING and (found := _by_squaring(matrix)):
@@ -56,14 +64,14 @@ def left_singular(matrix: Array) -> tuple[Array, Array]:
         # QR treats each column on its own scale, so small columns stay in the span.
         basis, square = np.linalg.qr(matrix)
         left, values = left_singular(square)
-        return basis @ left, values
+        return LeftSingular(basis @ left, values)
     if columns > 2 * rows > 0:
         matrix = compress(Columns.of(matrix.T)).about_zero().root.T
     left, values, _ = np.linalg.svd(matrix, full_matrices=False)
-    return left, values
+    return LeftSingular(left, values)
 
 
-def _by_squaring(matrix: Array) -> tuple[Array, Array] | None:
+def _by_squaring(matrix: Array) -> LeftSingular | None:
     """Several times faster, and given up unless every value keeps enough digits."""
     is_tall = matrix.shape[0] > matrix.shape[1]
     squares, vectors = np.linalg.eigh(matrix.T @ matrix if is_tall else matrix @ matrix.T)
@@ -71,20 +79,19 @@ def _by_squaring(matrix: Array) -> tuple[Array, Array] | None:
     if not squares[0] > (1e-6 if is_tall else 1e-13) * squares[-1]:
         return None
     vectors = np.ascontiguousarray(vectors[:, ::-1])
+    values = np.sqrt(squares[::-1])
     if is_tall:
-        return matrix @ vectors / (values := np.sqrt(squares[::-1])), values
-    # Measured afresh, the values are accurate to second order in the errors of the vectors.
-    values = (
-        np.sqrt(squares[::-1])
-        if squares[0] > 1e-6 * squares[-1]
-        else column_norms(matrix.T @ vectors)
-    )
-    return vectors, values
+        return LeftSingular(matrix @ vectors / values, values)
+    if squares[0] <= 1e-6 * squares[-1]:
+        # Measured afresh, the values are accurate to second order in the errors of the vectors.
+        values = column_norms(matrix.T @ vectors)
+    return LeftSingular(vectors, values)
 
 
 def svd_of_product(left: Array, right: Array) -> LowRank:
     """Decomposition of ``left @ right.T`` that never forms the product."""
-    (left_basis, left_factor), (right_basis, right_factor) = np.linalg.qr(left), np.linalg.qr(right)
+    left_basis, left_factor = np.linalg.qr(left)
+    right_basis, right_factor = np.linalg.qr(right)
     core = svd(left_factor @ right_factor.T)
     return LowRank(left_basis @ core.left, core.values, right_basis @ core.right)
 

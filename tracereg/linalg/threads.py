@@ -11,11 +11,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from itertools import pairwise
 from threading import Lock, current_thread
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import scipy.linalg  # noqa: F401 (its BLAS must be loaded before the libraries are listed)
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 from tracereg.linalg.arrays import Array
 
@@ -29,7 +29,7 @@ _SMALL_SIDE = 1_200
 
 
 @cache
-def _libraries() -> list[Any]:
+def _libraries() -> list[LibController]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
@@ -66,7 +66,7 @@ def serial_blas() -> Iterator[int]:
         _hold.change(-1)
 
 
-def blas_for(side: int) -> AbstractContextManager:
+def blas_for(side: int) -> AbstractContextManager[object]:
     """BLAS's own threads pay only on matrices whose shorter side is long."""
     return serial_blas() if side <= _SMALL_SIDE else nullcontext()
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracereg.linalg.aliasing import independent_columns
+from tracereg.linalg.aliasing import Aliases, aliases, independent_columns
 from tracereg.linalg.arrays import Array
 
 # A Gram matrix holds half the digits of its columns: less than this share of one is rounding.
@@ -12,6 +12,12 @@ GRAM_TOLERANCE = 1e-6
 def r_factor(columns: Array) -> Array:
     """The triangle of a QR decomposition: fewer rows with the same cross-products."""
     return np.asarray(np.linalg.qr(columns, mode="r"))
+
+
+def covariance_root(cov: Array) -> Array:
+    """L with ``L @ L.T == cov``, for one or a stack of matrices that may be singular."""
+    variances, axes = np.linalg.eigh(cov)
+    return axes * np.sqrt(np.maximum(variances, 0))[..., None, :]
 
 
 def orthonormalizer(columns: Array, tolerances: Array) -> Array:
@@ -27,7 +33,21 @@ def orthonormalizer(columns: Array, tolerances: Array) -> Array:
 
 def whitener(gram: Array) -> Array:
     """The same from the columns' Gram matrix, so that ``W.T @ gram @ W`` is the identity."""
-    norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
-    spread, axes = np.linalg.eigh(gram / np.outer(norms, norms))
-    root = (axes * np.sqrt(np.maximum(spread, 0))).T
-    return orthonormalizer(root, np.full(len(gram), GRAM_TOLERANCE)) / norms[:, None]
+    tolerances = np.full(len(gram), GRAM_TOLERANCE)
+    return orthonormalizer(_unit_columns(gram), tolerances) / _norms(gram)[:, None]
+
+
+def gram_aliases(gram: Array, axes: Array) -> Aliases:
+    """What each column depends on that the `whitener` ``axes`` leaves out."""
+    kept = np.flatnonzero(axes.any(axis=1))
+    return aliases(_unit_columns(gram), kept, np.full(len(gram), GRAM_TOLERANCE))
+
+
+def _norms(gram: Array) -> Array:
+    return np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
+
+
+def _unit_columns(gram: Array) -> Array:
+    """Columns of length 1 with the same angles between them."""
+    norms = _norms(gram)
+    return covariance_root(gram / np.outer(norms, norms)).T

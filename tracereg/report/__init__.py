@@ -1,6 +1,7 @@
 """Summaries and plots. This layer formats what the results give it, and computes nothing."""
 
 from tracereg.report.content import (
+    Line,
     Report,
     Section,
     coefficient_section,
@@ -8,4 +9,4 @@ from tracereg.report.content import (
     spectrum_section,
 )
 
-__all__ = ["Report", "Section", "coefficient_section", "number", "spectrum_section"]
+__all__ = ["Line", "Report", "Section", "coefficient_section", "number", "spectrum_section"]

@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from tracereg.linalg.arrays import Array
+
 MAX_COEFFICIENT_ROWS = 16
 _MAX_COMPONENT_ROWS = 8
+
+
+class Line(NamedTuple):
+    label: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -31,13 +38,13 @@ class Section:
 
 @dataclass(frozen=True)
 class Report:
-    """``left`` and ``right`` are columns of (label, text); a pair in ``parts`` is one line."""
+    """``left`` and ``right`` are two columns of facts."""
 
     title: str
     formula: str | None
-    left: Sequence[tuple[str, str]]
-    right: Sequence[tuple[str, str]]
-    parts: Sequence[Section | tuple[str, str]] = ()
+    left: Sequence[Line]
+    right: Sequence[Line]
+    parts: Sequence[Section | Line] = ()
     notes: Sequence[str] = field(default_factory=list)
 
 
@@ -53,47 +60,45 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def spectrum_section(
-    values: Any,
-    rank: int,
-    columns: Mapping[str, Any] | None = None,
-    shares: Any = None,
-    heading: str = "Sing. value",
-    cut_label: str = "threshold",
+    values: Array, rank: int, columns: Mapping[str, Array], shares: Array | None, cut_label: str
 ) -> Section:
     """The components kept and the first that is not, with any others pooled.
 
     ``columns`` are further figures for each component, and ``shares`` the R² that each adds.
     """
-    values = np.asarray(values)
-    extra = {name: np.asarray(column, float) for name, column in (columns or {}).items()}
-    header = ["Component", heading, *extra]
-    rows, bars, spans = [], [], _component_spans(len(values), rank)
-    for start, stop in spans:
-        alone = stop == start + 1
-        row = [str(stop) if alone else f"{start + 1}-{stop}"]
-        row += [number(column[start]) if alone else "" for column in (values, *extra.values())]
-        row[1] = row[1] or f"<= {number(values[start:stop].max())}"
-        if shares is not None:
-            row += [f"{np.sum(np.asarray(shares)[first:stop]):.3f}" for first in (start, 0)]
-        rows.append(row)
-        bars.append(values[start] / values.max() if alone and values[start] > 0 else 0.0)
+    header = ["Component", "Sing. value", *columns]
     header += [] if shares is None else ["R2 added", "Cumulative"]
-    cut = sum(stop <= rank for _, stop in spans) if rank < len(values) else None
+    spans = _component_spans(len(values), rank)
+    rows = []
+    bars = []
+    for span in spans:
+        if len(span) == 1:
+            figures = (column[span.start] for column in (values, *columns.values()))
+            row = [str(span.stop), *map(number, figures)]
+        else:
+            row = [f"{span.start + 1}-{span.stop}", f"<= {number(values[span].max())}"]
+            row += [""] * len(columns)
+        if shares is not None:
+            row += [f"{shares[span].sum():.3f}", f"{shares[: span.stop].sum():.3f}"]
+        rows.append(row)
+        has_bar = len(span) == 1 and values[span.start] > 0
+        bars.append(values[span.start] / values.max() if has_bar else 0.0)
+    cut = sum(span.stop <= rank for span in spans) if rank < len(values) else None
     return Section(header, rows, labels=0, cut=cut, cut_label=cut_label, bars=bars)
 
 
-def _component_spans(count: int, rank: int) -> list[tuple[int, int]]:
+def _component_spans(count: int, rank: int) -> list[range]:
     edges = {*range(min(rank, _MAX_COMPONENT_ROWS - 2) + 1), rank - 1, rank, rank + 1, count}
     if rank > _MAX_COMPONENT_ROWS:
         edges -= {_MAX_COMPONENT_ROWS - 2}
     ordered = sorted(edge for edge in edges if 0 <= edge <= count)
-    return list(pairwise(ordered))
+    return [range(start, stop) for start, stop in pairwise(ordered)]
 
 
-def coefficient_section(table: pd.DataFrame) -> Section | tuple[str, str]:
+def coefficient_section(table: pd.DataFrame) -> Section | Line:
     """A table from ``coef_table()`` or, if it is too long for the screen, where to find it."""
     if len(table) > MAX_COEFFICIENT_ROWS:
-        return "Coefficients", f"{len(table):,}: see .params and .coef_table()"
+        return Line("Coefficients", f"{len(table):,}: see .params and .coef_table()")
     titles = {"estimate": "Estimate", "std_err": "Std. err.", "t": "t", "pvalue": "P>|t|"}
     titles = {name: title for name, title in titles.items() if name in table}
     names = [name for name in ("response", "term") if name in table]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from html import escape
 from itertools import groupby, zip_longest
 
-from tracereg.report.content import Report, Section
+from tracereg.report.content import Line, Report, Section
 from tracereg.report.text import brief_formula, printable
 
 _LATEX = str.maketrans(
@@ -35,8 +35,11 @@ def sections(report: Report) -> list[Section]:
     facts = [[*a, *b] for a, b in zip_longest(report.left, report.right, fillvalue=("", ""))]
     tables = [Section((), facts, labels=4)]
     for is_table, run in groupby(report.parts, lambda part: isinstance(part, Section)):
-        parts: list = list(run)
-        tables += parts if is_table else [Section((), parts, labels=2)]
+        parts = list(run)
+        if is_table:
+            tables += [part for part in parts if isinstance(part, Section)]
+        else:
+            tables.append(Section((), [x for x in parts if isinstance(x, Line)], labels=2))
     return tables
 
 

@@ -18,14 +18,14 @@ def as_text(report: Report) -> str:
     if report.formula is not None:
         lines += _hanging("Formula:  ", brief_formula(report.formula, 2 * (WIDTH - 20)))
     lines += _facts(report)
-    previous: object = None
+    follows_a_line = False
     for part in report.parts:
-        if isinstance(part, Section) or not isinstance(previous, tuple):
-            lines.append("-" * WIDTH)
-        if isinstance(previous := part, Section):
-            lines += _section(previous)
+        if isinstance(part, Section):
+            lines += ["-" * WIDTH, *_section(part)]
         else:
-            lines += _hanging(f"{previous[0]:<16} ", printable(previous[1]))
+            lines += [] if follows_a_line else ["-" * WIDTH]
+            lines += _hanging(f"{part.label:<16} ", printable(part.text))
+        follows_a_line = not isinstance(part, Section)
     lines.append("=" * WIDTH)
     for note in report.notes:
         lines += textwrap.wrap(printable(note), WIDTH, subsequent_indent="  ")

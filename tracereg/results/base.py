@@ -1,73 +1,531 @@
-"""The base of every results class: summary, storage and the spectrum plot."""
+"""All that the results of the four models share."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, Self, get_args
 
+import numpy as np
 import pandas as pd
+from scipy import special
 
 from tracereg import storage
-from tracereg.formula import Design
+from tracereg.arguments import Seed, check_integer, check_size, seed_of
+from tracereg.core.estimate import D, Estimate, Factors, Figure
+from tracereg.core.options import Options
+from tracereg.core.rows import Block
+from tracereg.core.solver import Solver
+from tracereg.data.containers import weights_for
+from tracereg.data.rows import Labelled, LabelledRows, MemoryRows
+from tracereg.data.types import UserData
+from tracereg.formula.design import Design
+from tracereg.inference import resampling
+from tracereg.inference.resampling import Problem, Refitter
+from tracereg.linalg.arrays import Array, Indices
 from tracereg.report import Report
 from tracereg.report.plots import matrices
+from tracereg.results import labelling
+from tracereg.results.bootstrap import Bootstrap
+from tracereg.results.labelling import Labeller, components, flat
+from tracereg.results.prediction import Prediction
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from tracereg.report.summary import Summary
 
 
-def components(count: int) -> pd.Index:
-    """The labels of components, which count from 1."""
-    return pd.RangeIndex(1, count + 1, name="component")
+class Scheme(NamedTuple):
+    """How a model is bootstrapped. ``keeps_matrix`` says that each entry keeps its meaning."""
+
+    draw: resampling.Draw
+    keeps_matrix: bool = True
+    starts_warm: bool = True
 
 
-class Results(ABC):
+class Results(ABC, Generic[D, Labelled]):
     """A fitted model, labelled with the user's names and in the user's units.
 
-    Attributes
-    ----------
-    rank : int
-        The rank of the estimate. 0 is an ordinary outcome.
-    matrix : DataFrame
-        The estimated low-rank matrix.
-    params : DataFrame or Series
-        The coefficients.
-    sigma, scale : float
-        The standard deviation of the noise, and its square.
-    noise_level : float
-        The largest singular value that noise alone is expected to give.
-    singular_values : Series
-        The spectrum before the cut.
-    threshold : float
-        Where the spectrum was cut.
-    selection : DataFrame
-        The candidates, and why this rank won.
-    nobs : int
-        The number of observations used.
-    fittedvalues, resid : DataFrame or Series
-        Fitted values and residuals of those observations.
-    rsquared : float
-        The share of the variation that the fit explains.
+    Whatever has an entry for each response is a DataFrame in a regression, and a Series in the
+    models that have one response.
     """
 
-    # A subclass is a mutable record with these two fields. All that `_training` holds is about
-    # single rows, and nothing else is.
-    _design: Design | None
-    _training: Any
+    _MODEL: ClassVar[str]
+    _HAS_ONE_RESPONSE: ClassVar[bool] = True
 
-    if TYPE_CHECKING:
+    def __init__(
+        self, design: Design, options: Options, estimate: Estimate[D], rows: LabelledRows | None
+    ) -> None:
+        self.design = design
+        self.options = options
+        self.estimate: Estimate[D] = estimate
+        self.rows = rows
 
-        def __getattr__(self, name: str) -> Any: ...
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        storage.RESULTS.setdefault(cls._MODEL, cls)
+
+    @property
+    @abstractmethod
+    def _solver(self) -> Solver[D]: ...
 
     @abstractmethod
     def _report(self) -> Report: ...
+
+    # The rank
+
+    @property
+    def rank(self) -> int:
+        """The rank of the estimate. 0 is an ordinary outcome."""
+        return self.estimate.selection.rank
+
+    @property
+    def singular_values(self) -> pd.Series:
+        """The spectrum of the data, before any cut or shrinkage."""
+        values = self.estimate.selection.singular_values
+        return pd.Series(values, components(len(values)), name="singular_value", copy=True)
+
+    @property
+    def noise_level(self) -> float:
+        """The largest of the `singular_values` that noise alone is expected to give."""
+        return self.estimate.selection.noise_level
+
+    @property
+    def threshold(self) -> float:
+        """The threshold that chose the rank; NaN if something else did."""
+        return self.estimate.selection.threshold
+
+    @property
+    def selection(self) -> pd.DataFrame:
+        """For each rank from 0, what was known in choosing it, with NaN for what was not.
+
+        The columns are its last ``singular_value`` and the ``threshold`` that this faced; the fit's
+        ``rss`` and ``rsquared``; a ``criterion``, of which lower is better; the ``log_evidence``
+        for adding its last component; the held-out ``cv_error`` with its ``cv_se``; and ``chosen``.
+        """
+        selection = self.estimate.selection
+        ranks = pd.RangeIndex(len(selection.singular_values) + 1, name="rank")
+        figures = {figure: selection.figures.get(figure, np.nan) for figure in get_args(Figure)}
+        values = np.r_[np.nan, selection.singular_values]
+        return pd.DataFrame(
+            {"singular_value": values, **figures, "chosen": ranks == self.rank}, ranks
+        )
+
+    @property
+    def method(self) -> str:
+        """``"spectral"`` for a closed form, or the name of the model's iterations."""
+        return self.options.method
+
+    @property
+    def converged(self) -> bool:
+        """Whether the iterations, if any, ended before ``maxiter``."""
+        return self.estimate.status.converged
+
+    @property
+    def iterations(self) -> int:
+        """The number of steps or sweeps; 0 for a closed form."""
+        return self.estimate.status.iterations
+
+    # The matrix
+
+    @property
+    def matrix(self) -> pd.DataFrame:
+        """The estimated low-rank matrix. It holds 0 for a predictor that is aliased."""
+        check_size(*self.design.shape, "The matrix", "Use row_factors and column_factors.")
+        return self._as_matrix(self.estimate.matrix.dense())
+
+    @property
+    def row_factors(self) -> pd.DataFrame:
+        """(rows of the matrix, rank): ``matrix`` is ``row_factors @ column_factors.T``."""
+        return pd.DataFrame(
+            self._factors.left, self.design.row_labels, components(self.rank), copy=True
+        )
+
+    @property
+    def column_factors(self) -> pd.DataFrame:
+        """(columns of the matrix, rank). They are orthonormal, except in a scaled regression, and
+        each component's largest entry is positive."""
+        labels = self.design.column_labels
+        return pd.DataFrame(self._factors.right, labels, components(self.rank), copy=True)
+
+    @property
+    def matrix_bse(self) -> pd.DataFrame:
+        """Standard errors of the entries of `matrix`, given the rank; NaN for an aliased row."""
+        check_size(*self.design.shape, "The standard errors", "Use get_prediction().")
+        variances = self.estimate.detail.entry_variances(self.estimate.matrix)
+        if variances is None:
+            raise self._no_formula("the standard errors of the matrix")
+        errors = np.sqrt(variances)
+        first = len(self.design.names("covariates"))
+        errors[[column - first for column in self.estimate.aliased if column >= first]] = np.nan
+        return self._as_matrix(errors)
+
+    def matrix_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """``lower`` and ``upper`` limits for the entries of `matrix`, by column and then row."""
+        matrix = self.matrix
+        index = labelling.entry_index(matrix)
+        return labelling.t_intervals(flat(matrix), flat(self.matrix_bse), self._t_df, alpha, index)
+
+    @property
+    def _factors(self) -> Factors:
+        return self.estimate.matrix.principal(self.rank)
+
+    def _as_matrix(self, values: Array) -> pd.DataFrame:
+        return pd.DataFrame(values, self.design.row_labels, self.design.column_labels, copy=False)
+
+    # The coefficients
+
+    @property
+    def params(self) -> Labelled:
+        """The intercept and the covariates' coefficients, and in a regression then the predictors'.
+
+        That of an aliased column is NaN.
+        """
+        return self._by_term(self._param_values(self.estimate))
+
+    @property
+    def bse(self) -> Labelled:
+        """Standard errors of `params`, given the rank."""
+        return self._by_term(self._without_aliased(np.sqrt(self._param_variances()), self.estimate))
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance of `params`, given the rank, labelled on both axes as `conf_int` is."""
+        is_known = ~np.isnan(flat(self.params))
+        cov = np.where(np.outer(is_known, is_known), self._param_cov(), np.nan)
+        index = self._terms if self._HAS_ONE_RESPONSE else labelling.term_index(self.params)
+        return pd.DataFrame(cov, index, index, copy=False)
+
+    @property
+    def tvalues(self) -> Labelled:
+        """Coefficients over their standard errors; NaN for one that the fit fixes at zero."""
+        errors = self.bse
+        return self.params / errors.where(errors > 0)
+
+    @property
+    def pvalues(self) -> Labelled:
+        """Two-sided p-values of the coefficients, given the rank."""
+        t = np.asarray(self.tvalues).reshape(len(self._terms), len(self._responses))
+        return self._by_term(2 * special.stdtr(self._t_df, -np.abs(t)))
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Confidence intervals for the coefficients, given the rank.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``lower`` and ``upper``; indexed by term, or by response and then term.
+        """
+        errors = self.bse
+        index = labelling.term_index(errors)
+        return labelling.t_intervals(flat(self.params), flat(errors), self._t_df, alpha, index)
+
+    def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The coefficients as a tidy table.
+
+        Returns
+        -------
+        DataFrame
+            One row for each coefficient, with columns ``response`` (in a regression), ``term``,
+            ``estimate``, ``std_err``, ``t``, ``pvalue``, ``lower`` and ``upper``.
+        """
+        table = self.conf_int(alpha)
+        columns = {"estimate": self.params, "std_err": self.bse}
+        columns |= {"t": self.tvalues, "pvalue": self.pvalues}
+        for position, (name, values) in enumerate(columns.items()):
+            table.insert(position, name, flat(values))
+        return table.reset_index()
+
+    @property
+    def _terms(self) -> pd.Index:
+        """The labels of `params`."""
+        covariates = self.design.names("covariates").tolist()
+        has_intercept = len(self.estimate.coefficients.values) > len(covariates)
+        return labelling.labels_of(["Intercept"] * has_intercept + covariates)
+
+    @property
+    def _responses(self) -> pd.Index:
+        return self.design.names("response")
+
+    @property
+    def _by_response(self) -> Labeller[Labelled]:
+        return Labeller(self._responses, self._HAS_ONE_RESPONSE)
+
+    def _by_term(self, values: Array) -> Labelled:
+        columns = labelling.labels_of([None]) if self._HAS_ONE_RESPONSE else self._responses
+        labeller: Labeller[Labelled] = Labeller(columns, self._HAS_ONE_RESPONSE)
+        return labeller(values, self._terms)
+
+    def _param_values(self, estimate: Estimate[D]) -> Array:
+        return self._without_aliased(estimate.coefficients.values.copy(), estimate)
+
+    def _without_aliased(self, by_term: Array, estimate: Estimate[D]) -> Array:
+        """Puts NaN in place."""
+        first = len(estimate.coefficients.values) - len(self.design.names("covariates"))
+        by_term[[first + x for x in estimate.aliased if first + x < len(by_term)]] = np.nan
+        return by_term
+
+    def _param_cov(self) -> Array:
+        if self.estimate.coefficients.cov is None:
+            raise self._no_formula("standard errors")
+        return self.estimate.coefficients.cov
+
+    def _param_variances(self) -> Array:
+        return self._param_cov().diagonal()[:, None]
+
+    @property
+    def _t_df(self) -> float:
+        """The degrees of freedom of the t distribution behind tests and intervals."""
+        return self.df_resid if self.options.sigma is None else np.inf
+
+    def _no_formula(self, what: str) -> ValueError:
+        if self.options.is_spectral:
+            return ValueError(
+                f"There is no formula for {what} with method='spectral'. Fit with the default "
+                "method, or use bootstrap()."
+            )
+        return ValueError(f"These results were saved without what {what} would need. Fit again.")
+
+    # The noise, and how good the fit is
+
+    @property
+    def sigma(self) -> float:
+        """The standard deviation of the noise in an observation of weight 1."""
+        return self.estimate.noise.sigma
 
     @property
     def scale(self) -> float:
         """The variance of the noise."""
         return self.sigma**2
+
+    @property
+    def nobs(self) -> int:
+        """The number of observations used."""
+        return self.estimate.status.nobs
+
+    @property
+    def df_resid(self) -> float:
+        """The observations less the effective number of parameters. In a regression, those of each
+        response in the full-rank fit."""
+        return self.estimate.noise.df_resid
+
+    @property
+    def df_model(self) -> float:
+        """The effective number of parameters beyond the intercept and covariates in `params`."""
+        return self._df_mean - int(np.count_nonzero(~np.isnan(flat(self.params))))
+
+    @property
+    def _df_mean(self) -> float:
+        return self.nobs - self.df_resid
+
+    @property
+    def rsquared(self) -> float:
+        """The share of the variation that the fit explains: about zero if there is no intercept.
+
+        In a regression, as in vegan, it leaves out ``rsquared_condition``, and in a scaled fit every
+        response counts alike.
+        """
+        return self.estimate.status.rsquared
+
+    @property
+    def llf(self) -> float:
+        """The Gaussian log-likelihood at the fitted values, under the model of the noise."""
+        if np.isnan(self.estimate.status.log_likelihood):
+            raise self._no_formula("the likelihood")
+        return self.estimate.status.log_likelihood
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. As in statsmodels, the noise variance is not counted."""
+        return -2 * self.llf + 2 * self._df_mean
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian criterion, with the number of observed values as the sample size."""
+        return float(-2 * self.llf + np.log(self._sample_size) * self._df_mean)
+
+    @property
+    def _sample_size(self) -> int:
+        return self.nobs
+
+    # Predictions
+
+    @property
+    def fittedvalues(self) -> Labelled:
+        """Of the observations used. Lazy for a Dask fit, as is `resid`."""
+        return self._on_training("fittedvalues", _as_they_are)
+
+    @property
+    def resid(self) -> Labelled:
+        """The responses less `fittedvalues`."""
+        return self._on_training("resid", _residuals)
+
+    def _on_training(self, what: str, finish: Callable[[Block, Array], Array]) -> Labelled:
+        rows = self._held_rows(what)
+        if isinstance(rows, MemoryRows) and rows.fitted is not None:
+            return self._by_response(finish(rows.block, rows.fitted.copy()), rows.index)
+        compute = partial(_finished, finish, self._means)
+        return rows.map(partial(self._by_response.on_complete_rows, compute))
+
+    @property
+    def _means(self) -> Callable[[Block], Array]:
+        return partial(_bounded_means, self.estimate, self.options.bounds)
+
+    def _predict(self, rows: LabelledRows) -> Labelled:
+        return rows.map(partial(self._by_response.on_given_rows, self._means))
+
+    def _prediction(
+        self, new_rows: LabelledRows | None, data: UserData, weights: UserData
+    ) -> Prediction[Labelled]:
+        """For new rows, or else for the training rows with their own weights."""
+        if new_rows is None:
+            rows = self._training("get_prediction()").in_memory("get_prediction()").complete()
+            weights = weights if rows.block.weights is None else rows.block.weights
+        else:
+            rows = new_rows.in_memory("get_prediction()")
+        means = rows.spread(self.estimate.predict(rows.block))
+        of_mean = rows.spread(self._mean_variances(rows.block))
+        of_noise = rows.spread(self.estimate.noise.variances(rows.block))
+        of_noise = of_noise / weights_for(weights, data, rows.given_index)[:, None]
+        return Prediction(
+            predicted_mean=self._by_response(means, rows.given_index),
+            se_mean=self._by_response(np.sqrt(of_mean), rows.given_index),
+            se_obs=self._by_response(np.sqrt(of_mean + of_noise), rows.given_index),
+            df=self._prediction_df,
+            bounds=self.options.bounds,
+        )
+
+    def _mean_variances(self, block: Block) -> Array:
+        variances = self.estimate.variances(block)
+        if variances is None:
+            raise self._no_formula("prediction intervals")
+        return variances
+
+    @property
+    def _prediction_df(self) -> float:
+        return self._t_df
+
+    # Refits
+
+    def bootstrap(
+        self,
+        replications: int = 200,
+        *,
+        groups: UserData = None,
+        random_state: Seed = 0,
+        progress: bool = True,
+    ) -> Bootstrap[Labelled]:
+        """Refit on bootstrap samples.
+
+        The wild bootstrap gives the residuals random signs, and chooses the rank anew each time. A
+        ridge regression resamples its rows instead. Completion resamples the rows of its table, and
+        a multi-task fit with average slopes its tasks; both keep their rank.
+
+        Parameters
+        ----------
+        replications : int
+        groups : column name or array, optional
+            Clusters of observations that belong together; by default those of the fit, if any.
+            For a wide table, a label for each of its rows.
+        random_state : int or Generator
+        progress : bool
+            Show a progress bar in a long run.
+
+        Returns
+        -------
+        Bootstrap
+            With ``rank_frequencies``, ``bse`` and ``conf_int()``.
+        """
+        count = check_integer("replications", replications, 2)
+        block = self._grouped("bootstrap()", groups)
+        scheme = self._scheme(Problem(block, self.options))
+        params = self.params
+        check_size(count, params.size, "The replicates", "Ask for fewer replications.")
+        matrix = self.matrix.iloc[:, : block.shape[1]] if scheme.keeps_matrix else None
+        # A regression's matrix is among its params.
+        is_apart = matrix is not None and self._HAS_ONE_RESPONSE
+        entries = block.shape if is_apart else (0, 0)
+        check_size(count, entries[0] * entries[1], "The replicates", "Ask for fewer replications.")
+
+        rng = np.random.default_rng(seed_of(random_state))
+        is_same_shape = block.shape == self.design.shape
+        start = self.estimate if scheme.starts_warm and is_same_shape else None
+        problems = (scheme.draw(rng) for _ in range(count))
+        ranks = np.empty(count, np.intp)
+        draws = np.empty((count, *params.shape))
+        matrix_draws = np.empty((count, *entries))
+        refits = Refitter(self._solver, progress, start).fit_each(problems, count, "Bootstrapping")
+        for number, refit in enumerate(refits):
+            ranks[number] = refit.selection.rank
+            draws[number] = self._param_values(refit).reshape(params.shape)
+            if is_apart:
+                matrix_draws[number] = refit.matrix.dense()
+        if matrix is None:
+            return Bootstrap(params, draws, ranks)
+        if not is_apart:
+            matrix_draws = draws[:, len(params) - len(matrix) :]
+        return Bootstrap(params, draws, ranks, matrix, matrix_draws)
+
+    def _scheme(self, problem: Problem) -> Scheme:
+        """The wild bootstrap, with residuals enlarged for the degrees of freedom that were used."""
+        if not self.df_resid > 0:
+            raise ValueError("bootstrap() needs residual degrees of freedom. Fit a lower rank.")
+        fitted = self.estimate.predict(problem.block)
+        noise = (problem.block.response.array() - fitted) * np.sqrt(self.nobs / self.df_resid)
+        return Scheme(resampling.wild(problem, fitted, noise))
+
+    def cross_validate(
+        self,
+        folds: int = 5,
+        random_state: Seed = 0,
+        progress: bool = True,
+        *,
+        groups: UserData = None,
+    ) -> pd.DataFrame:
+        """Errors on observations held out at random, beside two baselines.
+
+        Each fold is fitted anew, with the options of this fit.
+
+        Parameters
+        ----------
+        folds : int
+        random_state : int or Generator
+        progress : bool
+        groups : column name or array, optional
+            Observations that stay in one fold, as for `bootstrap`.
+
+        Returns
+        -------
+        DataFrame
+            Rows "model", "effects only" (the fit of rank 0) and "column means" (of each response or
+            column of the table). Columns ``rmse``, ``mae``, ``scaled_rmse`` (in each such column's
+            standard deviations) and ``coverage`` (of the 95% prediction intervals).
+        """
+        block = self._grouped("cross_validate()", groups)
+        units = self._fold_units(block)
+        if check_integer("folds", folds, 2) > units.max() + 1:
+            raise ValueError(f"folds must not exceed the {units.max() + 1} observations or groups.")
+        fold = resampling.deal(units, folds, np.random.default_rng(seed_of(random_state)))
+        models = {"model": self.options, "effects only": self._without_matrix()}
+        scores = resampling.cross_validate(Refitter(self._solver, progress), block, models, fold)
+        return pd.DataFrame(list(scores.values()), list(scores))
+
+    def _grouped(self, what: str, groups: UserData) -> Block:
+        rows = self._training(what).in_memory(what)
+        return (rows if groups is None else rows.with_groups("clusters", groups)).block
+
+    def _fold_units(self, block: Block) -> Indices:
+        if block.clusters is None and block.fold_groups is not None:
+            return block.fold_groups
+        return resampling.units_of(block)
+
+    def _without_matrix(self) -> Options:
+        return replace(self.options, rank=0, threshold=None, ridge=None, needs_evidence=False)
+
+    # The summary and plots
 
     def summary(self) -> Summary:
         """One screen about the fit.
@@ -81,13 +539,33 @@ class Results(ABC):
 
         return Summary(self._report())
 
-    def plot_spectrum(self, ax: Any = None) -> Any:
-        """Plot the singular values with the threshold and the noise level; return the axes."""
+    def plot_spectrum(self, ax: Axes | None = None) -> Axes:
+        """Plot the singular values, any threshold that each faced, and the noise level."""
+        selection = self.estimate.selection
+        faced = selection.figures.get("threshold", np.zeros(0))
+        faced = faced[np.isfinite(faced)]
+        threshold = faced if len(set(faced)) > 1 else self.threshold
         return matrices.spectrum(
-            self.singular_values, self.rank, self.threshold, self.noise_level, ax
+            selection.singular_values, self.rank, threshold, self.noise_level, ax
         )
 
-    def save(self, path: str | os.PathLike, remove_data: bool = False) -> None:
+    def plot_matrix(self, ax: Axes | None = None) -> Axes:
+        """Plot the estimated matrix as a heat map; return the axes."""
+        ax = matrices.heat_map(self.matrix, "Entry", ax)
+        ax.set_title(f"Estimated matrix, rank {self.rank}")
+        return ax
+
+    def __repr__(self) -> str:
+        formula = self.design.formula
+        subject = f" {' '.join(formula.split())[:60]!r}" if formula else ""
+        return (
+            f"<{type(self).__name__}{subject}: rank {self.rank}, {self.nobs:,} observations, "
+            f"R2 {self.rsquared:.3f}>"
+        )
+
+    # The training rows, and saving
+
+    def save(self, path: str | os.PathLike[str], remove_data: bool = False) -> None:
         """Write the results to a file that `tracereg.load` opens.
 
         Parameters
@@ -96,65 +574,64 @@ class Results(ABC):
         remove_data : bool
             Leave the training rows out of the file. These results keep them.
         """
-        storage.write(self._without_data() if remove_data else self._storable(), path)
+        storage.write(self._state(remove_data), path)
 
     def remove_data(self) -> None:
         """Forget the training rows. The summary and predictions for new rows remain."""
-        self.__dict__ = self._without_data().__dict__
+        self.estimate = self.estimate.without_rows()
+        self.rows = None
 
-    def _without_data(self) -> Self:
-        return self._replaced(_training=None)
-
-    def _storable(self) -> Self:
-        """These results without whatever cannot leave the process."""
+    def bind(self, **functions: object) -> Self:
+        """Give loaded results the functions of yours that their formula calls; return them."""
+        self.design = self.design.bound(functions)
         return self
 
-    def _replaced(self, **fields: Any) -> Self:
-        """A copy with other fields, and without cached attributes."""
-        return dataclasses.replace(self, **fields)  # type: ignore[type-var]
+    def __reduce__(self) -> tuple[object, ...]:
+        return storage.from_state, (self._state(),), self.design.functions() or None
 
-    def _require_training(self, what: str) -> Any:
-        if self._training is None:
+    def __setstate__(self, functions: dict[str, object]) -> None:
+        self.bind(**functions)
+
+    def _state(self, remove_data: bool = False) -> storage.State:
+        """Rows that are in Dask cannot leave with it."""
+        saved = storage.Saved(self._MODEL, self.design, self.options, self.estimate, rows=None)
+        if remove_data or not isinstance(self.rows, MemoryRows):
+            return storage.to_state(replace(saved, estimate=self.estimate.without_rows()))
+        return storage.to_state(replace(saved, rows=self.rows.verified()))
+
+    def _held_rows(self, what: str) -> LabelledRows:
+        if self.rows is None:
             raise ValueError(
                 f"{what} needs the training rows, which these results no longer hold. "
                 "Ask before remove_data(), or fit again."
             )
-        return self._training
+        return self.rows.verified()
 
-    def bind(self, **functions: Any) -> Self:
-        """Give loaded results the functions of yours that their formula calls; return them."""
-        if self._design is not None and functions:
-            self._design = self._design.bound(functions)
-        return self
-
-    def __reduce__(self) -> tuple:
-        functions = self._design.functions() if self._design is not None else {}
-        return storage.from_state, (storage.to_state(self._storable()),), functions or None
-
-    def __setstate__(self, functions: dict[str, Any]) -> None:
-        self.bind(**functions)
-
-    def __repr__(self) -> str:
-        formula = self._design and self._design.formula
-        subject = f" {' '.join(formula.split())[:60]!r}" if formula else ""
-        return (
-            f"<{type(self).__name__}{subject}: rank {self.rank}, {self.nobs:,} observations, "
-            f"R2 {self.rsquared:.3f}>"
-        )
+    def _training(self, what: str) -> LabelledRows:
+        """The training rows, with their predictors."""
+        rows = self._held_rows(what)
+        if isinstance(rows, MemoryRows) and rows.fitted is not None:
+            raise ValueError(f"{what} needs the predictors, which were not saved. Fit again.")
+        return rows
 
 
-def load(path: str | os.PathLike) -> Any:
-    """Open results that were written by ``save``.
+def _bounded_means(estimate: Estimate[D], bounds: tuple[float, float], block: Block) -> Array:
+    means = estimate.predict(block)
+    return np.clip(means, *bounds) if np.isfinite(bounds).any() else means
 
-    A file holds its formula, which is code that runs in ``predict``: open only files you trust.
 
-    Examples
-    --------
-    >>> import tempfile, tracereg as tr
-    >>> results = tr.rsc("murder + violent ~ poverty + single", tr.datasets.statecrime()).fit()
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     results.save(f"{folder}/crime.npz")
-    ...     tr.load(f"{folder}/crime.npz").params.equals(results.params)
-    True
-    """
-    return storage.read(path)
+def _finished(
+    finish: Callable[[Block, Array], Array], means: Callable[[Block], Array], block: Block
+) -> Array:
+    return finish(block, means(block))
+
+
+def _as_they_are(block: Block, fitted: Array) -> Array:
+    return fitted
+
+
+def _residuals(block: Block, fitted: Array) -> Array:
+    """They overwrite the fitted values, which may be large."""
+    for span, values in block.response.spans():
+        np.subtract(values[:], fitted[:, span], out=fitted[:, span])
+    return fitted

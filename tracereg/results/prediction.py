@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic
 
 import numpy as np
 import pandas as pd
 
-from tracereg.results.coefficients import t_quantile
+from tracereg.data.rows import Labelled
+from tracereg.results.labelling import flat, t_intervals
 
 
 @dataclass(frozen=True, eq=False)
-class Prediction:
+class Prediction(Generic[Labelled]):
     """What ``get_prediction`` returns.
 
     Attributes
@@ -28,18 +29,17 @@ class Prediction:
         Means and intervals are clipped to this range.
     """
 
-    predicted_mean: Any
-    se_mean: Any
-    se_obs: Any
+    predicted_mean: Labelled
+    se_mean: Labelled
+    se_obs: Labelled
     df: float = np.inf
     bounds: tuple[float, float] = (-np.inf, np.inf)
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> pd.DataFrame:
         """``lower`` and ``upper`` limits for the mean or, with ``obs``, for a new observation."""
-        mean, errors = map(_flat, (self.predicted_mean, self.se_obs if obs else self.se_mean))
-        margin = t_quantile(alpha, self.df) * errors
-        limits = {"lower": mean - margin, "upper": mean + margin}
-        return pd.DataFrame({x: np.clip(y, *self.bounds) for x, y in limits.items()}, self._index())
+        errors = flat(self.se_obs if obs else self.se_mean)
+        limits = t_intervals(flat(self.predicted_mean), errors, self.df, alpha, self._index())
+        return limits.clip(*self.bounds) if np.isfinite(self.bounds).any() else limits
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each prediction, with statsmodels' columns.
@@ -47,8 +47,8 @@ class Prediction:
         These are ``mean``, ``mean_se``, ``mean_ci_lower``, ``mean_ci_upper``, ``obs_ci_lower`` and
         ``obs_ci_upper``. With several responses the rows are indexed by response, then row.
         """
-        columns = {"mean": np.clip(_flat(self.predicted_mean), *self.bounds)}
-        columns["mean_se"] = _flat(self.se_mean)
+        columns = {"mean": np.clip(flat(self.predicted_mean), *self.bounds)}
+        columns["mean_se"] = flat(self.se_mean)
         for prefix in ("mean", "obs"):
             limits = self.conf_int(prefix == "obs", alpha)
             columns |= {f"{prefix}_ci_{side}": limits[side].to_numpy() for side in limits}
@@ -56,7 +56,7 @@ class Prediction:
 
     def _index(self) -> pd.Index:
         mean = self.predicted_mean
-        if mean.ndim == 1:
+        if isinstance(mean, pd.Series):
             return mean.index
         rows = np.tile(np.arange(len(mean)), mean.shape[1])
         inner = mean.index
@@ -69,7 +69,3 @@ class Prediction:
             names=["response", *inner.names],
             verify_integrity=False,
         )
-
-
-def _flat(values: Any) -> np.ndarray:
-    return np.asarray(values).ravel(order="F")

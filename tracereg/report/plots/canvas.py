@@ -2,41 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from tracereg.extras import require
 from tracereg.report.text import printable, shorten
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 KEPT, DROPPED, ACCENT = "#1f5fa8", "#9a9a9a", "#c8442c"
 MAX_TICKS = 30
 
 
-def axes(ax: Any = None, size: tuple[float, float] = (6.4, 4.2)) -> Any:
+def axes(ax: Axes | None = None, size: tuple[float, float] = (6.4, 4.2)) -> Axes:
     if ax is None:
-        _, ax = require("matplotlib.pyplot", "plot").subplots(figsize=size, layout="constrained")
+        require("matplotlib.pyplot", "plot")
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(figsize=size, layout="constrained")
     return ax
 
 
-def literal(name: Any, width: int = 24) -> str:
+def literal(name: object, width: int = 24) -> str:
     """A name that matplotlib will neither typeset as mathematics nor hide from a legend."""
     text = shorten(printable(str(name)), width).replace("$", r"\$")
     return " " + text if text.startswith("_") else text
 
 
-def name_ticks(axis: Any, names: Sequence[Any], most: int = MAX_TICKS) -> None:
+def name_ticks(axis: Axis, names: pd.Index, most: int = MAX_TICKS) -> None:
     """Label positions 0, 1, ... with names, or with evenly spaced ones if they are many."""
     positions = range(0, len(names), max(1, -(-len(names) // most)))
     labels = [literal(names[position]) for position in positions]
-    upright = axis.axis_name == "x" and len(labels) * max(map(len, labels), default=0) > 45
+    upright = axis is axis.axes.xaxis and len(labels) * max(map(len, labels), default=0) > 45
     axis.set_ticks(positions, labels, rotation=90 * upright, fontsize="small")
 
 
-def whole_ticks(axis: Any) -> None:
-    axis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+def whole_ticks(axis: Axis) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
 
 
-def say(ax: Any, message: str) -> Any:
+def say(ax: Axes, message: str) -> Axes:
     """Put a message where there is nothing to draw."""
     ax.text(0.5, 0.5, message, ha="center", va="center", transform=ax.transAxes)
     ax.set(xticks=[], yticks=[])

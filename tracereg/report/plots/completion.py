@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Indices
 from tracereg.report.plots.canvas import ACCENT, KEPT, axes, literal, name_ticks, whole_ticks
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # Larger tables are shown as the share of observed cells in each of this many bins a side.
 _PIXELS = 300
@@ -16,33 +19,40 @@ _MANY_COLUMNS = 200
 
 
 def pattern(
-    row: Array, column: Array, rows: pd.Index, columns: pd.Index, names: tuple, ax: Any = None
-) -> Any:
+    row: Indices, column: Indices, rows: pd.Index, columns: pd.Index, ax: Axes | None = None
+) -> Axes:
     """The observed cells, given by position, in a table with these labels."""
     ax = axes(ax, (6.4, 4.8))
-    (down, heights), (across, widths) = _bins(len(rows)), _bins(len(columns))
-    sizes = np.outer(heights, widths)
-    counts = np.bincount(down[row] * len(widths) + across[column], minlength=sizes.size)
+    down = _bins(len(rows))
+    across = _bins(len(columns))
+    sizes = np.outer(np.bincount(down), np.bincount(across))
+    counts = np.bincount(down[row] * sizes.shape[1] + across[column], minlength=sizes.size)
     shares = counts.reshape(sizes.shape) / sizes
     extent = (-0.5, len(columns) - 0.5, len(rows) - 0.5, -0.5)
-    style = {"cmap": "Blues", "aspect": "auto", "interpolation": "nearest", "extent": extent}
     binned = sizes.max() > 1
     top = np.quantile(shares[shares > 0], 0.99) if binned else 1.3
-    image = ax.imshow(shares, vmin=0, vmax=top, **style)
+    image = ax.imshow(
+        shares,
+        vmin=0,
+        vmax=top,
+        cmap="Blues",
+        aspect="auto",
+        interpolation="nearest",
+        extent=extent,
+    )
     if binned:
         ax.figure.colorbar(image, ax=ax, label="Share of cells observed")
     name_ticks(ax.xaxis, columns)
     name_ticks(ax.yaxis, rows, most=24)
     share = f"{100 * len(row) / (len(rows) * len(columns)):.3g}%"
     title = f"{share} of the cells are observed" + ("" if binned else " (blue)")
-    ax.set(xlabel=literal(names[1]), ylabel=literal(names[0]), title=title)
+    ax.set(xlabel=literal(columns.name), ylabel=literal(rows.name), title=title)
     return ax
 
 
-def _bins(count: int) -> tuple[Array, Array]:
-    """Each line's bin, and the size of each bin."""
-    bins = np.arange(count) * min(count, _PIXELS) // count
-    return bins, np.bincount(bins)
+def _bins(count: int) -> Indices:
+    """Each line's bin."""
+    return np.arange(count) * min(count, _PIXELS) // count
 
 
 def row_profile(
@@ -51,9 +61,9 @@ def row_profile(
     band: pd.DataFrame | None,
     level: float,
     columns: pd.Index,
-    title: Any,
-    ax: Any = None,
-) -> Any:
+    title: object,
+    ax: Axes | None = None,
+) -> Axes:
     """Values indexed by the columns' positions. Only numbers and dates are joined by a line."""
     ax = axes(ax)
     ordered = columns.dtype.kind in "iufM" and columns.is_monotonic_increasing

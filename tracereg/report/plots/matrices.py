@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from tracereg.linalg.arrays import Array
 from tracereg.report.plots.canvas import (
     ACCENT,
     DROPPED,
@@ -17,30 +18,35 @@ from tracereg.report.plots.canvas import (
     whole_ticks,
 )
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _PAST_THE_CUT = 25
 
 
-def spectrum(values: Any, rank: int, threshold: Any, noise_level: float, ax: Any = None) -> Any:
+def spectrum(
+    values: Array, rank: int, threshold: Array | float, noise_level: float, ax: Axes | None = None
+) -> Axes:
     """``threshold`` is one number, or one for each of the first components."""
     ax = axes(ax)
-    shown = np.asarray(values)[: rank + _PAST_THE_CUT]
+    shown = values[: rank + _PAST_THE_CUT]
     numbers = np.arange(1, len(shown) + 1)
     ax.plot(numbers, shown, color=DROPPED, linewidth=0.8)
     if rank:
         ax.plot(numbers[:rank], shown[:rank], "o", color=KEPT, label=f"kept ({rank})")
     if rank < len(shown):
         ax.plot(numbers[rank:], shown[rank:], "o", color=DROPPED, mfc="white", label="dropped")
-    style = {"color": ACCENT, "linestyle": "--", "label": "threshold"}
-    if np.ndim(threshold):
-        ax.stairs(threshold, np.arange(len(threshold) + 1) + 0.5, baseline=None, **style)
-        threshold = threshold.min()
+    if isinstance(threshold, np.ndarray):
+        edges = np.arange(len(threshold) + 1) + 0.5
+        ax.stairs(threshold, edges, baseline=None, color=ACCENT, linestyle="--", label="threshold")
     elif np.isfinite(threshold):
-        ax.axhline(threshold, **style)
+        ax.axhline(threshold, color=ACCENT, linestyle="--", label="threshold")
     if np.isfinite(noise_level):
         ax.axhline(noise_level, color="black", linestyle=":", linewidth=1, label="noise level")
     # On a linear axis one dominant component would flatten the part where the cut is made.
-    if len(shown) and shown[0] > 30 * threshold > 0:
-        ax.set_yscale("symlog", linthresh=threshold)
+    near_the_cut = np.min(threshold) if np.isfinite(threshold).all() else noise_level
+    if len(shown) and shown[0] > 30 * near_the_cut > 0:
+        ax.set_yscale("symlog", linthresh=near_the_cut)
         ax.set_ylim(top=1.5 * shown[0])
     more = f" (first {len(shown)} of {len(values):,})" if len(shown) < len(values) else ""
     ax.set(xlabel=f"Component{more}", ylabel="Singular value", ylim=(0, None))
@@ -50,7 +56,7 @@ def spectrum(values: Any, rank: int, threshold: Any, noise_level: float, ax: Any
     return ax
 
 
-def heat_map(matrix: pd.DataFrame, label: str, ax: Any = None) -> Any:
+def heat_map(matrix: pd.DataFrame, label: str, ax: Axes | None = None) -> Axes:
     """The matrix in colours that diverge from zero."""
     ax = axes(ax, (6.4, 4.8))
     values = matrix.to_numpy()

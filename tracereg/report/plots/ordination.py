@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from tracereg.report.plots.canvas import ACCENT, DROPPED, KEPT, axes, literal
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _LEVELS = "#2b7a3d"
 _FONT = 8
@@ -22,8 +25,8 @@ def triplot(
     centroids: pd.DataFrame,
     titles: Sequence[str],
     labels: int,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """Each table has two columns. Each kind of arrow is scaled, as a whole, to fill the plot."""
     ax = axes(ax, (6.6, 6.0))
     reach = np.quantile(np.hypot(*rows.to_numpy().T), 0.95) or 1.0
@@ -64,7 +67,7 @@ def _longest(table: pd.DataFrame, count: int) -> pd.DataFrame:
     return table.iloc[np.argsort(-np.hypot(*table.to_numpy().T), kind="stable")[:count]]
 
 
-def _arrows(ax: Any, tips: pd.DataFrame, colour: str, label: str) -> None:
+def _arrows(ax: Axes, tips: pd.DataFrame, colour: str, label: str) -> None:
     style = {"arrowstyle": "-|>", "color": colour, "linewidth": 0.8, "shrinkA": 0, "shrinkB": 0}
     for tip in tips.to_numpy():
         ax.annotate("", tip, (0, 0), arrowprops=style, annotation_clip=False)
@@ -72,7 +75,7 @@ def _arrows(ax: Any, tips: pd.DataFrame, colour: str, label: str) -> None:
     ax.plot([], [], color=colour, label=label)
 
 
-def _place_labels(ax: Any, named: Sequence[tuple[pd.DataFrame, str]]) -> None:
+def _place_labels(ax: Axes, named: Sequence[tuple[pd.DataFrame, str]]) -> None:
     """Each label takes the first free spot on rings round its point, outward from the origin."""
     ax.figure.draw_without_rendering()
     to_points = 72 / ax.figure.dpi

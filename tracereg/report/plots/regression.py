@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -21,12 +21,15 @@ from tracereg.report.plots.canvas import (
     whole_ticks,
 )
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _MOST_BARS = 10
 _MOST_POINTS = 5_000
 _PAST_THE_CHOICE = 25
 
 
-def cv_curve(selection: pd.DataFrame, ax: Any = None) -> Any:
+def cv_curve(selection: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax, rank = axes(ax), int(selection["chosen"].argmax())
     shown = selection.iloc[: rank + 1 + _PAST_THE_CHOICE]
     error = shown["cv_error"]
@@ -40,7 +43,7 @@ def cv_curve(selection: pd.DataFrame, ax: Any = None) -> Any:
     return ax
 
 
-def loadings(table: pd.DataFrame, ax: Any = None) -> Any:
+def loadings(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Bars for a few responses, profiles while all can be named, and dots beyond that."""
     ax, positions = axes(ax), np.arange(len(table))
     if table.empty:
@@ -61,7 +64,7 @@ def loadings(table: pd.DataFrame, ax: Any = None) -> Any:
     return ax
 
 
-def against_fitted(fitted: Array, residuals: Array, ax: Any = None) -> Any:
+def against_fitted(fitted: Array, residuals: Array, ax: Axes | None = None) -> Axes:
     ax, known = axes(ax), np.isfinite(residuals) & np.isfinite(fitted)
     x, y = fitted[known], residuals[known]
     if len(x) > _MOST_POINTS and np.ptp(x) > 0:
@@ -74,7 +77,7 @@ def against_fitted(fitted: Array, residuals: Array, ax: Any = None) -> Any:
     return ax
 
 
-def normal_quantiles(residuals: Array, ax: Any = None) -> Any:
+def normal_quantiles(residuals: Array, ax: Axes | None = None) -> Axes:
     ax, ordered = axes(ax), np.sort(residuals[np.isfinite(residuals)])
     normal = ndtri((np.arange(len(ordered)) + 0.5) / max(len(ordered), 1))
     # Thinning evenly along the axis keeps every point in the tails.
@@ -85,7 +88,7 @@ def normal_quantiles(residuals: Array, ax: Any = None) -> Any:
     return ax
 
 
-def leverage(influence: pd.DataFrame, ax: Any = None) -> Any:
+def leverage(influence: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The three rows with the largest Cook's distance are named."""
     ax = axes(ax)
     ax.plot(

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from tracereg.report.plots.canvas import DROPPED, KEPT, axes, name_ticks, say
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def stems(coefficients: pd.Series, ax: Any = None) -> Any:
+
+def stems(coefficients: pd.Series, ax: Axes | None = None) -> Axes:
     """The non-zero coefficients, from top to bottom in the order of the predictors."""
     ax, kept = axes(ax), coefficients[coefficients.to_numpy() != 0]
     ax.set_title(f"{len(kept):,} of {len(coefficients):,} predictors selected")

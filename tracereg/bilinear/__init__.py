@@ -1,1 +1,0 @@
-"""Solver pieces for models that are linear in each of two factors."""

@@ -1,0 +1,138 @@
+"""What any fit finds, without labels. It is the only fitted thing that is saved."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Generic, Literal, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from tracereg.core.rows import Block
+from tracereg.linalg.aliasing import Aliases
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.lowrank import svd_of_product
+
+# The figures that may be known about each candidate rank.
+Figure: TypeAlias = Literal[
+    "threshold", "rss", "rsquared", "criterion", "log_evidence", "cv_error", "cv_se"
+]
+
+
+class Factors(NamedTuple):
+    """The matrix ``left @ right.T``, in whichever basis its solver found it."""
+
+    left: Array
+    right: Array
+
+    def dense(self) -> Array:
+        return self.left @ self.right.T
+
+    def principal(self, rank: int) -> Factors:
+        """The same matrix with an orthonormal right factor, and the largest component first."""
+        right = svd_of_product(self.left, self.right).truncate(rank).oriented().right
+        return Factors(self.left @ (self.right.T @ right), right)
+
+
+class Coefficients(NamedTuple):
+    """Of the intercept, if there is one, and the covariates: (terms, responses).
+
+    An aliased column has 0 in both fields. ``cov`` is given for a single response, where there is
+    a formula for it.
+    """
+
+    values: Array
+    cov: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The spectrum of the data, and how the rank was chosen.
+
+    ``noise_level`` is the largest singular value to expect of noise alone. ``threshold`` is NaN
+    unless one chose the rank. Each of the ``figures`` has an entry for every rank from 0.
+    """
+
+    rank: int
+    chosen_by: str
+    threshold: float
+    singular_values: Array
+    noise_level: float
+    figures: dict[Figure, Array] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """The distribution of an observation of weight 1 about its mean.
+
+    ``by_column`` has a variance for each column of the matrix, where the model lets them differ.
+    """
+
+    sigma: float
+    df_resid: float
+    by_column: Array | None = None
+
+    def variances(self, block: Block) -> Array:
+        """(rows, responses), or a shape that broadcasts to it."""
+        if self.by_column is None:
+            return np.full((len(block), 1), self.sigma**2)
+        if block.column is None:
+            return np.broadcast_to(self.by_column, (len(block), len(self.by_column)))
+        return self.by_column[block.column, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Status:
+    """How the fit ended and how well it does. ``capped`` says that a size limit held the rank."""
+
+    nobs: int
+    rsquared: float
+    dropped: int = 0
+    log_likelihood: float = np.nan
+    converged: bool = True
+    iterations: int = 0
+    capped: bool = False
+
+
+class Detail(Protocol):
+    """What one design keeps beyond the common fields, and the predictions that rest on it."""
+
+    def predict(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array:
+        """The means of the rows, (rows, responses), without their offset."""
+
+    def variances(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array | None:
+        """The variances of those means, or None where there is no formula."""
+
+    def entry_variances(self, matrix: Factors) -> Array | None:
+        """The variances of the entries of the matrix, or None where there is no formula."""
+
+    def without_rows(self) -> Self:
+        """Without any part from which the training rows could be read back."""
+
+
+D = TypeVar("D", bound=Detail)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate(Generic[D]):
+    """``aliased`` has the columns of ``[Z X]`` that were left out."""
+
+    matrix: Factors
+    coefficients: Coefficients
+    aliased: Aliases
+    selection: Selection
+    noise: Noise
+    status: Status
+    detail: D
+
+    def predict(self, block: Block) -> Array:
+        """The means of the rows, (rows, responses), with their offset."""
+        means = self.detail.predict(self.matrix, self.coefficients, block)
+        if block.offset is not None:
+            means += block.offset[:, None]
+        return means
+
+    def variances(self, block: Block) -> Array | None:
+        return self.detail.variances(self.matrix, self.coefficients, block)
+
+    def without_rows(self) -> Estimate[D]:
+        return replace(self, detail=self.detail.without_rows())

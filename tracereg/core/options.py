@@ -1,0 +1,79 @@
+"""What is asked of a fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracereg.linalg.arrays import Array
+
+MAXITER = 500
+TOL = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """The arguments of any model's ``fit``: all that is needed to fit other rows in the same way.
+
+    ``mu``, ``row_cov`` and ``column_cov`` are the paper's μ, R and C: the distribution of the
+    design, for the closed form. A vector stands for a diagonal matrix, such as the chances of
+    sampling each row. With ``needs_evidence``, a cross-validated fit must beat rank 0 clearly.
+    """
+
+    rank: int | str = "auto"
+    threshold: float | None = None
+    sigma: float | None = None
+    method: str = "spectral"
+    shrink: bool = True
+    maxiter: int = MAXITER
+    tol: float = TOL
+    progress: bool = False
+
+    mu: float = 1.0
+    row_cov: Array | None = None
+    column_cov: Array | None = None
+
+    # The regression's.
+    scaling: str | None = None
+    ridge: float | str | None = None
+    folds: int = 10
+    one_se: bool = False
+    seed: int = 0
+    cov_type: str = "nonrobust"
+    needs_evidence: bool = False
+
+    # Completion's.
+    effects: str = "both"
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+
+    @property
+    def fixed_rank(self) -> int | None:
+        return None if isinstance(self.rank, str) else self.rank
+
+    @property
+    def rank_is_free(self) -> bool:
+        """Whether the default rule is to choose the rank."""
+        return self.rank == "auto" and self.threshold is None
+
+    @property
+    def scale(self) -> float | None:
+        """The variance of the noise, if it is given."""
+        return None if self.sigma is None else self.sigma**2
+
+    @property
+    def is_spectral(self) -> bool:
+        return self.method == "spectral"
+
+    @property
+    def shrinks(self) -> bool:
+        """A threshold asks for the rank-penalized criterion itself, which does not shrink."""
+        return self.shrink and self.threshold is None and not self.is_spectral
+
+    def penalty(self, n: float, mu: float) -> float | None:
+        """What the threshold charges for each component, in the sum of squares of n rows."""
+        return None if self.threshold is None else n * (self.threshold / mu) ** 2
+
+    @property
+    def cross_validates(self) -> bool:
+        return self.rank == "cv" or self.ridge == "auto" or bool(self.ridge and self.rank_is_free)

@@ -1,0 +1,206 @@
+"""A table with holes, or a sparse matrix of observed cells, as rows of cells."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tracereg.core.rows import Block
+from tracereg.data.containers import array_table, one_row, order_of
+from tracereg.data.labels import cell_index
+from tracereg.data.rows import MemoryRows
+from tracereg.data.table import Table
+from tracereg.data.totals import reject_totals
+from tracereg.data.types import UserData
+from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.columns import Columns
+
+# Rows and columns together. Each costs memory whether or not it has cells.
+MAX_LINES = 10_000_000
+
+_ID_NAME = re.compile(r"(?i:(.*[_. ])?id|index|rownames|unnamed: 0)|.*[a-z](Id|ID)")
+
+
+class _Cells(NamedTuple):
+    """Values at the positions ``row`` and ``column`` among the labels of a table."""
+
+    row_labels: pd.Index
+    column_labels: pd.Index
+    row: Indices
+    column: Indices
+    values: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.row_labels), len(self.column_labels)
+
+
+def read_wide(
+    table: UserData,
+    weights: UserData = None,
+    exog: Mapping[Hashable, UserData] | None = None,
+    missing: str = "drop",
+) -> MemoryRows:
+    """``weights`` and each of ``exog`` are tables of the same shape."""
+    if not (exog is None or isinstance(exog, Mapping)):
+        raise TypeError("exog must map each covariate's name to a table of the data's shape.")
+    cells = _stored_cells(table, "table") if is_sparse(table) else _dense_cells(table, bool(exog))
+    covariates = np.empty((len(cells.row), len(exog or {})))
+    for number, (name, values) in enumerate((exog or {}).items()):
+        covariates[:, number] = _at_cells(values, f"exog[{name!r}]", cells)
+    block = replace(
+        Block.of_cells(cells.shape, cells.row, cells.column),
+        response=Columns.of(cells.values[:, None]),
+        covariates=Columns.of(covariates),
+    )
+    is_observed = ~np.isnan(cells.values)
+    if weights is not None:
+        cell_weights = _at_cells(weights, "weights", cells)
+        is_observed &= cell_weights != 0
+        if not np.all(cell_weights[is_observed] > 0):
+            raise ValueError("weights must be given, and not negative, at every observed cell.")
+        block = replace(block, weights=cell_weights)
+    has_covariates = ~np.isnan(covariates).any(axis=1)
+    dropped = np.flatnonzero(is_observed & ~has_covariates)
+    if len(dropped) and missing == "raise":
+        cell = (
+            cells.row_labels[cells.row[dropped[0]]],
+            cells.column_labels[cells.column[dropped[0]]],
+        )
+        raise ValueError(
+            f"exog is missing at the cell {cell!r}. Fill it in, or pass missing='drop'."
+        )
+    holes = block.take(np.flatnonzero(~is_observed & has_covariates)) if exog else None
+    if len(dropped) or not is_observed.all():
+        block = block.take(np.flatnonzero(is_observed & has_covariates))
+    return MemoryRows(
+        block=block,
+        index=cell_index(
+            cells.row_labels, cells.column_labels, block.row_codes, block.column_codes
+        ),
+        given=len(block),
+        dropped=len(dropped),
+        row_labels=cells.row_labels,
+        column_labels=cells.column_labels,
+        unobserved=holes,
+    )
+
+
+def read_new_rows(
+    table: UserData, columns: pd.Index, exog: Mapping[Hashable, UserData] | None = None
+) -> MemoryRows:
+    """Wide rows in the known columns, which are matched by name if the rows have names."""
+    if isinstance(table, pd.Series):
+        table = one_row(table)
+    elif not (is_sparse(table) or isinstance(table, Mapping)) and np.ndim(table) == 1:
+        table = np.ma.atleast_2d(table)
+    if not is_sparse(table) and (wrapped := _wrapped(table, "table")).named:
+        names = [str(name).strip() for name in columns]
+        if not isinstance(columns, pd.RangeIndex) or all(name in wrapped for name in names):
+            table = wrapped.frame.iloc[:, wrapped.positions(names)]
+    rows = read_wide(table, exog=exog)
+    if rows.block.shape[1] != len(columns):
+        raise ValueError(
+            f"The new rows have {rows.block.shape[1]} columns; the model has {len(columns)}."
+        )
+    return replace(rows, column_labels=columns)
+
+
+def is_sparse(table: object) -> bool:
+    return hasattr(table, "tocoo")
+
+
+def _check_lines(shape: tuple[int, int]) -> None:
+    if sum(shape) > MAX_LINES:
+        raise ValueError(
+            f"The table is {shape[0]:,} x {shape[1]:,}; rows and columns together "
+            f"may number {MAX_LINES:,}. Pass long data, which has no empty rows or columns."
+        )
+
+
+def _stored_cells(matrix: UserData, name: str) -> _Cells:
+    """Sorted by row and then by column, as those of a dense table are."""
+    if matrix.ndim != 2 or matrix.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must be a two-dimensional sparse matrix of real numbers.")
+    _check_lines(matrix.shape)
+    stored = matrix.tocoo()
+    if np.isinf(stored.data).any():
+        first = np.isinf(stored.data).argmax()
+        raise ValueError(
+            f"{name} is infinite in row {stored.row[first]}, column {stored.col[first]}."
+        )
+    height, width = matrix.shape
+    order = np.argsort(stored.row.astype(np.int64) * width + stored.col, kind="stable")
+    return _Cells(
+        row_labels=pd.RangeIndex(height),
+        column_labels=pd.RangeIndex(width),
+        row=stored.row[order].astype(np.intp),
+        column=stored.col[order].astype(np.intp),
+        values=np.asarray(stored.data[order], float),
+    )
+
+
+def _dense_cells(table: UserData, with_holes: bool) -> _Cells:
+    wrapped = _wrapped(table, "table")
+    _check_lines((len(wrapped), len(wrapped.keys)))
+    _reject_identifiers(wrapped)
+    reject_totals(wrapped, wrapped.keys if wrapped.labelled else [])
+    values = _numbers(wrapped)
+    row, column = np.nonzero(~np.isnan(values) | with_holes)
+    columns = wrapped.frame.columns if wrapped.named else pd.RangeIndex(len(wrapped.keys))
+    return _Cells(wrapped.index, columns, row, column, values[row, column])
+
+
+def _wrapped(table: UserData, name: str) -> Table:
+    if isinstance(table, pd.Series) and table.index.nlevels == 2:
+        raise TypeError(f"{name} is a Series of cells. Call unstack() on it to make a table.")
+    wrapped = array_table(table, name, "")
+    if wrapped.named or wrapped.labelled:
+        return wrapped
+    numbered = wrapped.frame.set_axis(range(len(wrapped.keys)), axis=1)
+    return Table(numbered, labelled=False, named=False)
+
+
+def _numbers(table: Table) -> Array:
+    if not table.keys:
+        raise ValueError(f"The table has no columns.{table.misread}")
+    try:
+        numbers = table.numbers(table.keys)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{error}{table.misread}") from None
+    table.missing(table.keys)  # Refuses infinite values, naming the cell.
+    return numbers.dense()
+
+
+def _reject_identifiers(table: Table) -> None:
+    for key in filter(_ID_NAME.fullmatch, table.keys if table.named else ()):
+        values = table.series(key)
+        if values.dtype.kind in "iu" and len(values) > 2 and values.is_unique:
+            raise ValueError(
+                f"Column {key!r} looks like an identifier: its values are distinct integers. "
+                f"Call set_index({key!r}), or make it float if it is a measurement."
+            )
+
+
+def _at_cells(table: UserData, name: str, cells: _Cells) -> Array:
+    """The values of a companion table at these cells, matched by label if it has labels."""
+    if np.shape(table) != cells.shape:
+        raise ValueError(
+            f"{name} must have the table's shape {cells.shape}, not {np.shape(table)}."
+        )
+    row = cells.row
+    column = cells.column
+    if is_sparse(table):
+        stored = _stored_cells(table, name)
+        if np.array_equal(stored.row, row) and np.array_equal(stored.column, column):
+            return stored.values
+        return np.asarray(table.tocsr()[row, column], float).ravel()
+    if isinstance(table, pd.DataFrame):
+        row = order_of(table.index, cells.row_labels, name)[row]
+        column = order_of(table.columns, cells.column_labels, name)[column]
+    return _numbers(_wrapped(table, name))[row, column]

@@ -1,0 +1,106 @@
+"""What a fitted regression keeps. Its matrix is ``predictor weights @ loadings.T``."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tracereg.core.estimate import Coefficients, Factors
+from tracereg.core.rows import Block
+from tracereg.estimates.least_squares import Covariance
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.projection import Projection
+
+
+@dataclass(frozen=True, eq=False)
+class Shares:
+    """R² in parts. ``of_responses`` and ``of_predictors`` have each kept component's mean R² over
+    those columns, and ``deviations`` are the responses' standard deviations."""
+
+    by_covariates: float
+    by_response: Array
+    of_responses: Array
+    of_predictors: Array
+    deviations: Array
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionDetail:
+    """Predictions are made about the ``centre`` of ``[Z X]``, where they equal ``level``.
+
+    Attributes
+    ----------
+    covariate_weights
+        What Z adds to the scores, which are those of X with Z partialled out.
+    span, responses, unpenalised
+        The rank k of X, the number q of responses that vary, and the rank of the intercept and Z.
+    holes, noise_df
+        The missing cells, and the residual degrees of freedom of all responses together.
+    is_wide
+        Whether there are more predictors than rows.
+    penalties, shrinkage, folds
+        Each predictor's ridge penalty, of which ``ridge`` is the common part; the factor on each
+        component; and the number of folds, if there was cross-validation.
+    covariance, projection
+        None where the formulas of least squares, or the compressed rows, do not apply.
+    robust_variances, clusters
+        The sandwich variances of the coefficients, and the number of clusters behind them.
+    """
+
+    centre: Array
+    level: Array
+    covariate_weights: Array
+    span: int
+    responses: int
+    unpenalised: int
+    holes: int
+    noise_df: int
+    is_wide: bool
+    ridge: float
+    penalties: Array
+    shrinkage: Array
+    folds: int
+    shares: Shares
+    covariance: Covariance | None
+    projection: Projection | None
+    robust_variances: Array | None = None
+    clusters: int = 0
+
+    def predict(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array:
+        """Through the factors where they are smaller than their product."""
+        slopes = coefficients.values[block.intercept :]
+        z, q = slopes.shape
+        width = len(self.centre)
+        rank = matrix.left.shape[1]
+        if (z + rank) * (width + q) >= width * q:
+            whole = np.vstack([slopes, matrix.dense()])
+            return block.design.times(whole, self.centre, plus=self.level)
+        first = np.hstack([np.eye(width, z), np.pad(matrix.left, [(z, 0), (0, 0)])])
+        then = np.vstack([slopes, matrix.right.T])
+        return block.design.times(first, self.centre, then, plus=self.level)
+
+    def scores(self, matrix: Factors, block: Block) -> Array:
+        return block.design.times(np.vstack([self.covariate_weights, matrix.left]), self.centre)
+
+    def variances(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array | None:
+        return None if self.covariance is None else self.covariance.variances_at(block.design)
+
+    def param_variances(self) -> Array | None:
+        """Of the intercept, Z and X, by response."""
+        if self.covariance is None or self.robust_variances is not None:
+            return self.robust_variances
+        return self.covariance.variances(self.covariance.basis.of_params())
+
+    def entry_variances(self, matrix: Factors) -> Array | None:
+        variances = self.param_variances()
+        return None if variances is None else variances[len(variances) - len(matrix.left) :]
+
+    def without_rows(self) -> Self:
+        """With no more rows than columns, the compressed data are just the rows, rotated; and
+        the total of a small cluster is close to its rows."""
+        projection = self.projection
+        if projection is None or (projection.count > len(projection.mean) and not self.clusters):
+            return self
+        return replace(self, projection=None)

@@ -1,0 +1,166 @@
+"""What a fitted table keeps: a Gaussian posterior for each row and each column.
+
+Row i has the vector (1, a_i, u_i) and column j has (b_j, g_j, v_j). Their inner product is the
+cell's mean in the column's standard units: column effect, row effect and low-rank part. g_j is
+known: it turns a row effect in the user's units into those of the standardised column.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from tracereg.core.estimate import Coefficients, Factors
+from tracereg.core.rows import Block
+from tracereg.linalg.arrays import Array, Indices, Mask
+from tracereg.linalg.grid import products_at
+from tracereg.linalg.packed import PackedGaussians, outer, triangle, unpack
+from tracereg.linalg.whitening import covariance_root
+
+# The places in those vectors.
+COLUMN_EFFECT = 0
+ROW_EFFECT = 1
+FACTORS = slice(2, None)
+# The position of a row or column that the model has not seen.
+UNSEEN = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The vectors of all rows or all columns, and last that of an unseen one.
+
+    ``cov`` is packed, and None for the closed form. ``block`` numbers the connected blocks, with
+    -1 where no cell links a line to others. ``blank`` marks lines about which nothing can be said.
+    """
+
+    mean: Array
+    cov: Array | None
+    block: Indices
+    blank: Mask
+
+    @cached_property
+    def posteriors(self) -> PackedGaussians:
+        assert self.cov is not None
+        return PackedGaussians.of(self.mean, self.cov)
+
+    def drawn(self, rng: np.random.Generator) -> Side:
+        """With one draw from each posterior in place of its mean."""
+        noise = np.einsum("gij,gj->gi", self._roots, rng.standard_normal(self.mean.shape))
+        return replace(self, mean=self.mean + noise)
+
+    @cached_property
+    def _roots(self) -> Array:
+        return covariance_root(unpack(self.posteriors.cov))
+
+
+@dataclass(frozen=True, eq=False)
+class TableDetail:
+    """A cell's mean is ``centre[j] + scale[j] * rows.mean[i] @ columns.mean[j]``, plus the part of
+    the covariates less their ``covariate_centre``.
+
+    ``row_counts`` and ``column_counts`` count observations, and ``distinct`` counts cells.
+    ``rsquared_within`` is about each column's mean and in its own units.
+    """
+
+    rows: Side
+    columns: Side
+    centre: Array
+    scale: Array
+    covariate_centre: Array
+    row_counts: Indices
+    column_counts: Indices
+    distinct: int
+    rsquared_within: float = np.nan
+
+    def predict(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array:
+        row = block.row_codes
+        column = block.column_codes
+        values = products_at(row, column, self.rows.mean, self.columns.mean)
+        apart = self.between_blocks(block)
+        if len(apart):
+            # Factors of different blocks have no common basis; only the effects carry over.
+            effects = self.rows.mean.copy()
+            effects[:, FACTORS] = effects[UNSEEN, FACTORS]
+            values[apart] = products_at(row[apart], column[apart], effects, self.columns.mean)
+        values *= self.scale[column]
+        values += self.centre[column]
+        if block.covariates.width:
+            values += self.covariate_part(coefficients, block)
+        values[self.rows.blank[row] | self.columns.blank[column]] = np.nan
+        return values[:, None]
+
+    def covariate_part(self, coefficients: Coefficients, block: Block) -> Array:
+        slopes = coefficients.values[self._covariates(coefficients)]
+        return block.covariates.times(slopes, self.covariate_centre)[:, 0]
+
+    def variances(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array | None:
+        if coefficients.cov is None:
+            return None
+        row = block.row_codes.copy()
+        column = block.column_codes.copy()
+        is_blank = self.rows.blank[row] | self.columns.blank[column]
+        apart = self.between_blocks(block)
+        row[apart] = column[apart] = UNSEEN
+        variances = np.sum([products_at(row, column, *pair) for pair in self._variance_terms], 0)
+        variances = np.maximum(variances, 0) * self.scale[column] ** 2
+        variances[is_blank] = np.nan
+        covariates = self._covariates(coefficients)
+        centred = block.covariates.read(slice(None), self.covariate_centre)
+        cov = coefficients.cov[covariates, covariates]
+        return (variances + np.einsum("ci,ci->c", centred @ cov, centred))[:, None]
+
+    def entry_variances(self, matrix: Factors) -> None:
+        return None
+
+    def without_rows(self) -> Self:
+        return self
+
+    def between_blocks(self, block: Block) -> Indices:
+        """The positions of the cells whose row and column are not connected by observed cells."""
+        if self.rows.block.max() <= 0 and self.columns.block.max() <= 0:
+            return np.empty(0, int)
+        row = self.rows.block[block.row_codes]
+        column = self.columns.block[block.column_codes]
+        return np.flatnonzero((row != column) & (row >= 0) & (column >= 0))
+
+    def interaction(self) -> Factors:
+        """The low-rank part. Like both kinds of effect, it averages zero over a typical row."""
+        rows = self.rows.mean[:-1, FACTORS] - self.rows.mean[UNSEEN, FACTORS]
+        return Factors(rows, (self.scale[:, None] * self.columns.mean[:, FACTORS])[:-1])
+
+    @property
+    def row_effects(self) -> Array:
+        unit = self.scale[UNSEEN] * self.columns.mean[UNSEEN, ROW_EFFECT]
+        return unit * (self.rows.mean[:-1, ROW_EFFECT] - self.rows.mean[UNSEEN, ROW_EFFECT])
+
+    @property
+    def column_effects(self) -> Array:
+        return np.where(self.columns.blank, np.nan, self._column_levels - self.level)[:-1]
+
+    @property
+    def level(self) -> float:
+        """The mean of a typical cell, at the centre of the covariates."""
+        return float(self._column_levels[self.columns.block >= 0].mean())
+
+    @property
+    def _column_levels(self) -> Array:
+        """Each column's mean in a typical row."""
+        return self.centre + self.scale * (self.columns.mean @ self.rows.mean[UNSEEN])
+
+    def _covariates(self, coefficients: Coefficients) -> slice:
+        """Their positions among the coefficients, which may begin with an intercept."""
+        return slice(len(coefficients.values) - len(self.covariate_centre), None)
+
+    @cached_property
+    def _variance_terms(self) -> list[Factors]:
+        """Var(x'z) = tr(Cov x E[zz']) + E[x]' Cov z E[x], as two products of packed matrices."""
+        rows = self.rows.posteriors
+        columns = self.columns.posteriors
+        multiplicity = triangle(rows.mean.shape[1]).multiplicity
+        return [
+            Factors(rows.cov * multiplicity, columns.moments),
+            Factors(outer(rows.mean) * multiplicity, columns.cov),
+        ]

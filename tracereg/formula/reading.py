@@ -1,0 +1,160 @@
+"""The training data of any model, from a formula or from arrays, in memory or on Dask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from tracereg.arguments import check_choice, listing
+from tracereg.data.containers import Argument, align, as_table
+from tracereg.data.partitions import DaskRows, merge_tree
+from tracereg.data.rows import LabelledRows, names_a_column
+from tracereg.data.sources import ArraySource, FrameSource, Source, delayed, is_dask
+from tracereg.data.table import Role, Table, Tables, key_of
+from tracereg.data.totals import reject_totals
+from tracereg.data.types import UserData
+from tracereg.formula.coding import Part, columns_read
+from tracereg.formula.design import Design, complete_rows
+from tracereg.formula.learning import Findings, learn, merge_findings
+from tracereg.formula.namespace import Namespace
+from tracereg.formula.parser import Formula, parse
+
+Parts: TypeAlias = dict[Role, Part]
+# Gives each part of a parsed formula its role, or refuses the formula.
+Roles: TypeAlias = Callable[[Formula], Parts]
+
+MISSING = ("drop", "raise", "available")
+
+
+class Sample(NamedTuple):
+    """A design, and the rows that it was learned from."""
+
+    design: Design
+    rows: LabelledRows
+
+
+def read_formula(
+    formula: str,
+    data: UserData,
+    roles: Roles,
+    namespace: Namespace,
+    weights: UserData = None,
+    missing: str = "drop",
+) -> Sample:
+    table = FrameSource(data).header() if is_dask(data) else as_table(data)
+    weights_column = [key_of(weights)] if names_a_column(weights) else []
+    parsed = parse(formula, table, namespace, reserved=weights_column)
+    parts = {role: part.within(parsed) for role, part in roles(parsed).items()}
+    if weights_column:
+        parts["weights"] = Part("numbers", weights_column)
+    blank = Design(formula, parsed.intercept)
+    has_weights_apart = weights is not None and not weights_column
+    if is_dask(data):
+        if has_weights_apart:
+            raise TypeError("With a Dask frame, weights must be given as the name of a column.")
+        keys = [key for x in parts.values() for key in columns_read(x.variables, x.expressions)]
+        return _on_dask(blank, parts, FrameSource(data, keys, list(parts)), missing)
+    tables = dict.fromkeys(parts, table)
+    if has_weights_apart:
+        aligned = align({"data": table, "weights": _weights(weights).table()})["weights"]
+        tables["weights"] = Table(aligned.frame.set_axis(table.index))
+        parts["weights"] = Part("numbers", aligned.keys)
+        blank = replace(blank, unnamed=("weights",))
+    return _in_memory(blank, parts, tables, missing)
+
+
+def read_arrays(
+    arguments: Mapping[Role, Argument], intercept: bool, weights: UserData, missing: str
+) -> Sample:
+    """Each role comes from its own argument; one whose value is None is left out."""
+    if not isinstance(intercept, bool | np.bool_):
+        raise TypeError(f"intercept must be True or False, not {intercept!r}.")
+    everything: dict[Role, Argument] = {**arguments, "weights": _weights(weights)}
+    given = {role: x for role, x in everything.items() if x.value is not None}
+    source = ArraySource.of(given) if any(is_dask(x.value) for x in given.values()) else None
+    if source is None:
+        by_name = align({argument.name: argument.table() for argument in given.values()})
+        tables: Tables = dict(zip(given, by_name.values(), strict=True))
+    else:
+        tables = source.schemas()
+    parts = {}
+    for role, argument in given.items():
+        keys = [*tables[role].keys, *tables[role].arrays]
+        terms = [(key,) for key in keys] if argument.kind == "terms" else []
+        parts[role] = Part(argument.kind, keys, terms, intercept)
+    unnamed = tuple(role for role, table in tables.items() if not table.named)
+    blank = Design(None, bool(intercept), unnamed=unnamed)
+    if source is None:
+        return _in_memory(blank, parts, tables, missing)
+    return _on_dask(blank, parts, source, missing)
+
+
+def _weights(weights: UserData) -> Argument:
+    return Argument("weights", weights, "numbers", "weight")
+
+
+def _checked(parts: Parts, missing: str) -> Parts:
+    check_choice("missing", missing, MISSING)
+    for role in ("weights", "column"):
+        if role in parts and len(parts[role].variables) != 1:
+            name = "tasks" if role == "column" else role
+            raise ValueError(f"{name} must be one column, not {len(parts[role].variables)}.")
+    if missing != "available":
+        return parts
+    return {**parts, "response": replace(parts["response"], optional=True)}
+
+
+def _in_memory(blank: Design, parts: Parts, tables: Tables, missing: str) -> Sample:
+    parts = _checked(parts, missing)
+    kept = complete_rows(parts, tables, missing)
+    first = next(iter(tables.values()))
+    if not len(first if kept is None else kept):
+        raise ValueError(_no_rows(parts, tables))
+    shared = (part for role, part in parts.items() if tables[role] is first)
+    used = (key for part in shared for key in columns_read(part.variables[:3], part.expressions))
+    reject_totals(first.take(kept), list(dict.fromkeys(used)))
+    complete = {role: table.take(kept) for role, table in tables.items()}
+    design = replace(blank, codings=learn(parts, complete, lambda job: job(complete)))
+    return Sample(design, design.encode(tables, kept))
+
+
+def _on_dask(blank: Design, parts: Parts, source: Source, missing: str) -> Sample:
+    parts = _checked(parts, missing)
+
+    def survey(job: Callable[[Tables], Findings]) -> Findings:
+        run = delayed(partial(_on_complete_rows, job, parts, missing))
+        return merge_tree([run(piece) for piece in source.pieces()], merge_findings)
+
+    design = replace(blank, codings=learn(parts, source.schemas(), survey))
+    design.check_rowwise(parts)
+    return Sample(design, DaskRows(source, partial(design.encode_complete, missing=missing)))
+
+
+def _on_complete_rows(
+    job: Callable[[Tables], Findings], parts: Parts, missing: str, tables: Tables
+) -> Findings:
+    kept = complete_rows(parts, tables, missing)
+    return job({role: table.take(kept) for role, table in tables.items()})
+
+
+def _no_rows(parts: Parts, tables: Tables) -> str:
+    holes = pd.Series(
+        {
+            key: tables[role].missing([key]).sum()
+            for role, part in parts.items()
+            for key in columns_read(part.variables, part.expressions)[:1000]
+        }
+    )
+    worst = holes[holes > 0].sort_values(ascending=False, kind="stable")
+    if worst.empty:
+        return "No rows are left: the data are empty, or every weight is zero."
+    found = listing(f"{key!r} ({count:,})" for key, count in worst.items())
+    return (
+        f"No rows are left after dropping those with missing values, most of which are in {found}. "
+        "Leave out or fill in those columns."
+    )

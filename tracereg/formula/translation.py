@@ -1,0 +1,104 @@
+"""From the tokens of an expression to its name, its Python code, and the caller's names in it."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+
+import numpy as np
+import pandas as pd
+import patsy
+
+from tracereg.arguments import suggestion
+from tracereg.data.table import Table
+from tracereg.formula.expression import Expression
+from tracereg.formula.functions import CONSTANTS, FUNCTIONS, R_SPELLINGS
+from tracereg.formula.namespace import Namespace, capture
+from tracereg.formula.tokens import Token
+from tracereg.formula.transforms import TRANSFORMS
+
+
+def translate(text: str, tokens: list[Token], table: Table, namespace: Namespace) -> Expression:
+    columns = tuple(dict.fromkeys(token.text for token in tokens if token.kind == "column"))
+    try:
+        tree = ast.parse(" ".join(_spelling(token, columns) for token in tokens), mode="eval")
+    except SyntaxError:
+        raise ValueError(
+            f"Cannot read {text!r} in the formula. Join terms with +, and put a column name that "
+            "has spaces or symbols in `backticks`."
+        ) from None
+    names = _callers_names(tree, len(columns), table, namespace)
+    if not columns:
+        raise ValueError(
+            f"The term {text} uses no column of the data. "
+            "A column whose name is a number needs `backticks` here."
+        )
+    return Expression(text, ast.unparse(tree), columns, names)
+
+
+def patsy_name(text: str, tokens: list[Token]) -> str:
+    """With patsy's spacing, unless it has syntax that patsy would not read as we do."""
+    for token in tokens:
+        written = text[token.start - tokens[0].start : token.end - tokens[0].start]
+        is_odd_name = token.kind == "column" and not (written.isidentifier() or written[:2] == "Q(")
+        if is_odd_name or (written in R_SPELLINGS and written not in ("&", "|")):
+            return text
+    return str(patsy.EvalFactor(text).name())
+
+
+def _spelling(token: Token, columns: tuple[str, ...]) -> str:
+    if token.kind == "column":
+        return f"_{columns.index(token.text)}"
+    return R_SPELLINGS.get(token.text, token.text)
+
+
+def _callers_names(
+    tree: ast.AST, columns: int, table: Table, namespace: Namespace
+) -> dict[str, object]:
+    nodes = list(ast.walk(tree))
+    called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
+    uses = [node for node in nodes if isinstance(node, ast.Name)]
+    local = {f"_{number}" for number in range(columns)}
+    local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    local |= {node.id for node in uses if isinstance(node.ctx, ast.Store)}
+    names = {}
+    for node in uses:
+        name = node.id
+        is_called = id(node) in called
+        if name in local:
+            continue
+        if name in namespace and _hides_ours(name, namespace, is_called):
+            _reject_rows(name, namespace[name], table)
+            names[name] = capture(name, namespace[name])
+        elif not (name in FUNCTIONS or name in TRANSFORMS or name in CONSTANTS):
+            _check_builtin(name, is_called, table)
+    return names
+
+
+def _hides_ours(name: str, namespace: Namespace, is_called: bool) -> bool:
+    """The caller's own definition hides ours; an import such as ``math.log`` does not."""
+    if not (is_called and (name in FUNCTIONS or name in TRANSFORMS)):
+        return True
+    value = namespace[name]
+    return callable(value) and getattr(value, "__module__", "") == namespace.get("__name__")
+
+
+def _reject_rows(name: str, value: object, table: Table) -> None:
+    is_column = isinstance(value, np.ndarray | pd.Series) and value.shape[:1] == (len(table),)
+    if is_column or isinstance(value, pd.DataFrame):
+        raise ValueError(
+            f"{name!r} is a variable of your program, not a column of the data, so it could not "
+            "follow dropped or new rows. Add it to the data."
+        )
+
+
+def _check_builtin(name: str, is_called: bool, table: Table) -> None:
+    if is_called and not hasattr(builtins, name):
+        known = [*FUNCTIONS, *TRANSFORMS, "Condition", "cbind", "cols", "offset", "lowrank"]
+        if name in known:
+            raise ValueError(f"{name}() cannot stand inside another function or an interaction.")
+        raise ValueError(
+            f"The formula calls an unknown function {name!r}.{suggestion(name, known)}"
+        )
+    if not is_called and name not in ("float", "int", "str", "bool"):
+        raise table.unknown(name)

@@ -1,0 +1,57 @@
+"""Analysis of variance by permutation, for the full-rank least-squares fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tracereg.arguments import check_size
+from tracereg.core.rows import Block, weighted
+from tracereg.core.solver import as_observed
+from tracereg.estimates.least_squares import Basis
+from tracereg.inference.permutation import Hypothesis, PermutationTests, Shuffle
+from tracereg.linalg.arrays import Array
+from tracereg.solvers.projection.spectrum import Spectrum
+
+
+class AnovaTable(NamedTuple):
+    """An entry for each hypothesis, and last one for the residual."""
+
+    df: list[int]
+    variance: Array
+    F: Array
+    pvalue: Array
+
+
+def anova(
+    spectrum: Spectrum,
+    block: Block,
+    hypotheses: Sequence[Hypothesis],
+    shuffle: Shuffle,
+    permutations: int,
+    progress: bool,
+) -> AnovaTable:
+    df = np.array([hypothesis.df for hypothesis in hypotheses], int)
+    tested = np.flatnonzero(df)
+    squares = np.r_[np.zeros(len(df)), spectrum.rss[-1]]
+    statistics = np.full(len(df) + 1, np.nan)
+    pvalues = statistics.copy()
+    if len(tested):
+        projection = spectrum.projection
+        width = block.layout.width
+        check_size(len(block), width + spectrum.q, "A permutation", "Test a sample of the rows.")
+        centred = as_observed(block).response.read(slice(None), projection.mean[width:])
+        tests = PermutationTests(
+            basis=weighted(Basis.of(projection).of_rows(block.design), block.weights),
+            response=weighted(spectrum.scaling.apply(centred), block.weights),
+            hypotheses=[hypotheses[number] for number in tested],
+        )
+        squares[tested] = tests.squares
+        statistics[tested] = tests.ratios * spectrum.df / df[tested]
+        pvalues[tested] = tests.pvalues(shuffle, permutations, progress)
+        if hypotheses[0].largest:  # An axis can be significant only if the stronger ones are.
+            pvalues[tested] = np.maximum.accumulate(pvalues[tested])
+    variances = squares / (len(block) - block.intercept)
+    return AnovaTable([*df.tolist(), spectrum.df], variances, statistics, pvalues)

@@ -1,0 +1,158 @@
+"""Permutation tests of the model, its terms and its axes, with the F statistics of vegan.
+
+Every hypothesis is a subspace of the predictors' span. What is permuted is the residual of the
+model without that subspace (Freedman and Lane), so the strength of other terms does not affect a
+test. One matrix product for each permutation serves all hypotheses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from tracereg.linalg.aliasing import RELATIVE_TOLERANCE, column_norms, independent_columns
+from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.columns import chunks
+from tracereg.linalg.factor import triangularize
+from tracereg.linalg.lowrank import left_singular
+from tracereg.linalg.projection import Projection
+from tracereg.progress import track
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """``span`` has orthonormal columns in the k coordinates of the predictors.
+
+    The statistic is the sum of squares in that span or, if ``largest``, along its best direction.
+    """
+
+    span: Array
+    df: int
+    largest: bool = False
+
+    def squares(self, coordinates: Array) -> Array:
+        """For coordinates in the span, with any leading axes."""
+        if not self.largest:
+            return np.einsum("...ij,...ij->...", coordinates, coordinates)
+        if coordinates.shape[-2] > coordinates.shape[-1]:
+            coordinates = np.swapaxes(coordinates, -1, -2)
+        return np.linalg.eigvalsh(coordinates @ np.swapaxes(coordinates, -1, -2))[..., -1]
+
+
+def overall(projection: Projection) -> Hypothesis:
+    return Hypothesis(np.eye(projection.rank), projection.rank)
+
+
+def sequential(projection: Projection, term_of: Indices, terms: Sequence[int]) -> list[Hypothesis]:
+    """Each term after those before it. ``term_of`` gives each predictor's term."""
+    owners = term_of[projection.kept[projection.covariate_rank :] - projection.layout.covariates]
+    identity = np.eye(projection.rank)
+    return [_whole(identity[:, owners == term]) for term in terms]
+
+
+def marginal(projection: Projection, term_of: Indices, terms: Sequence[int]) -> list[Hypothesis]:
+    """Each term after all others."""
+    predictors = projection.predictors
+    if projection.rank == predictors.shape[1]:
+        # The dual basis is orthogonal to every column but its own.
+        dual = projection.solve(np.eye(projection.rank)).T
+        return [_whole(np.linalg.qr(dual[:, term_of == term])[0]) for term in terms]
+    norms = projection.deviations * np.sqrt(projection.weight)
+    scaled = predictors / np.where(norms > 0, norms, np.inf)
+    return [_whole(_complement(scaled[:, term_of != term])) for term in terms]
+
+
+def _complement(columns: Array) -> Array:
+    tolerances = np.full(columns.shape[1], RELATIVE_TOLERANCE)
+    kept = independent_columns(triangularize(columns.copy()), tolerances, len(columns))
+    return np.linalg.qr(columns[:, kept], mode="complete")[0][:, len(kept) :]
+
+
+def axes(left: Array, count: int) -> list[Hypothesis]:
+    """Each component, given the stronger ones."""
+    basis = np.linalg.qr(left, mode="complete")[0]
+    return [Hypothesis(basis[:, axis:], 1, largest=True) for axis in range(count)]
+
+
+def _whole(span: Array) -> Hypothesis:
+    return Hypothesis(span, span.shape[1])
+
+
+# Gives this many rearranged copies of some rows, stacked.
+Shuffle: TypeAlias = Callable[[Array, int], Array]
+
+
+def within_strata(strata: Indices, rng: np.random.Generator) -> Shuffle:
+    home = np.argsort(strata, kind="stable")
+
+    def shuffle(rows: Array, count: int) -> Array:
+        order = np.empty((count, len(rows)), np.intp)
+        order[:, home] = home[np.argsort(strata[home] + rng.random(order.shape), axis=1)]
+        return rows.take(order, axis=0)
+
+    return shuffle
+
+
+def by_cluster_signs(clusters: Indices, rng: np.random.Generator) -> Shuffle:
+    """Rows of a cluster cannot be parted, but their residuals could have had the other sign."""
+
+    def shuffle(rows: Array, count: int) -> Array:
+        signs = rng.choice([-1.0, 1.0], (count, clusters.max() + 1))
+        return signs[:, clusters, None] * rows
+
+    return shuffle
+
+
+class PermutationTests:
+    """``basis`` is orthonormal, n x (intercept, Z, X); ``response`` is weighted, n x q."""
+
+    def __init__(self, basis: Array, response: Array, hypotheses: Sequence[Hypothesis]) -> None:
+        if response.shape[1] > len(response):
+            left, values = left_singular(response)
+            response = left * values
+        self._basis, self._hypotheses = basis, hypotheses
+        self._first = first = basis.shape[1] - len(hypotheses[0].span)
+        coordinates = basis.T @ response
+        residual = response - basis @ coordinates
+        self._effects = [hypothesis.span.T @ coordinates[first:] for hypothesis in hypotheses]
+        self._rss = np.sum(column_norms(residual) ** 2)
+        # Rounding error is all that is left of a perfect fit, and must not be tested against.
+        self._floor = 1e-24 * np.sum(coordinates[first:] ** 2)
+        pairs = list(zip(hypotheses, self._effects, strict=True))
+        self.squares = np.array([hypothesis.squares(effect) for hypothesis, effect in pairs])
+        self.ratios = self._ratio(self.squares, self._rss)
+        # What is permuted is either each hypothesis's own residuals or, if that is narrower, the
+        # full model's residuals and the predictors, from which all can be put together.
+        self._shared = (len(pairs) - 1) * response.shape[1] > basis.shape[1] - first
+        own = (residual + basis[:, first:] @ (x.span @ effect) for x, effect in pairs)
+        self._permuted_columns = np.hstack(
+            [residual, basis[:, first:]] if self._shared else list(own)
+        )
+
+    def pvalues(self, shuffle: Shuffle, count: int, progress: bool) -> Array:
+        reached = np.zeros(len(self._hypotheses))
+        for batch in track(list(chunks(count, self._permuted_columns.size)), "Permuting", progress):
+            products = self._basis.T @ shuffle(self._permuted_columns, batch.stop - batch.start)
+            for number, observed in enumerate(self.ratios):
+                reached[number] += np.sum(self._permuted(products, number) >= observed * (1 - 1e-9))
+        return (1 + reached) / (1 + count) if count else np.full(len(reached), np.nan)
+
+    def _permuted(self, products: Array, number: int) -> Array:
+        hypothesis, effect = self._hypotheses[number], self._effects[number]
+        q = effect.shape[1]
+        if self._shared:
+            coordinates = products[..., :q] + products[..., q:] @ hypothesis.span @ effect
+        else:
+            coordinates = products[..., number * q : (number + 1) * q]
+        rss = self._rss + np.sum(effect**2) - np.einsum("bij,bij->b", coordinates, coordinates)
+        return self._ratio(
+            hypothesis.squares(hypothesis.span.T @ coordinates[:, self._first :]), rss
+        )
+
+    def _ratio(self, squares: Array, rss: Array) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = squares / np.where(rss > self._floor, rss, 0.0)
+        return np.where(squares > self._floor, ratios, 0.0)

@@ -1,0 +1,95 @@
+"""Sequential tests of the rank."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tracereg.linalg.arrays import EPS, Array
+from tracereg.linalg.columns import chunks
+from tracereg.linalg.edges import largest_root_tail, white_edge
+from tracereg.linalg.projection import Projection
+from tracereg.solvers.projection.calibration import flipped, variance_along
+from tracereg.solvers.projection.spectrum import Spectrum, decompose
+
+_DRAWS = 999
+# Below this bound a p-value needs no simulation; above the next, testing further is pointless.
+_CLEAR, _HOPELESS = 1e-3, 0.2
+
+
+def rank_tests(projection: Projection, scaling: str | None) -> dict[str, Array]:
+    """For each rank from 0, the test of "the rank is at most this" against "it is higher".
+
+    With enough residuals this is Roy's largest root, whose null law does not depend on the noise
+    covariance. Otherwise it is a rotation test, exact for any covariance of normal noise.
+    With clusters it is a test that flips their signs.
+    """
+    if not projection.df:
+        raise ValueError(
+            "rank_test() needs residual degrees of freedom, and there are none. "
+            "Use bootstrap(), or read the cross-validation errors in .selection."
+        )
+    scaling = scaling and "standardize"
+    if projection.by_cluster is not None:
+        table = _in_turn(decompose(projection, scaling), _by_flipping)
+    elif projection.df >= np.count_nonzero(projection.response_norms) + 5:
+        table = _largest_roots(projection)
+    else:
+        table = _in_turn(decompose(projection, scaling), _by_rotation)
+    # A rank can be rejected only once all lower ones are.
+    table["pvalue"] = np.maximum.accumulate(table["pvalue"])
+    return table
+
+
+def _largest_roots(projection: Projection) -> dict[str, Array]:
+    spectrum = decompose(projection, "whiten")
+    ratios = spectrum.values[: spectrum.usable] ** 2 / spectrum.df
+    pvalues = [
+        largest_root_tail(ratio, spectrum.k - rank, spectrum.q - rank, spectrum.df)
+        for rank, ratio in enumerate(ratios)
+    ]
+    return {"canonical_correlation": np.sqrt(ratios / (1 + ratios)), "pvalue": np.array(pvalues)}
+
+
+def _in_turn(spectrum: Spectrum, test: Callable[[Spectrum, int], float]) -> dict[str, Array]:
+    pvalues: list[float] = []
+    while len(pvalues) < spectrum.usable and max(pvalues, default=0) <= _HOPELESS:
+        pvalues.append(test(spectrum, len(pvalues)))
+    return {"singular_value": spectrum.values[: len(pvalues)], "pvalue": np.array(pvalues)}
+
+
+def _by_flipping(spectrum: Spectrum, rank: int) -> float:
+    reached = flipped(spectrum, rank, _DRAWS) >= spectrum.values[rank] * (1 - 1e-9)
+    return (1 + int(reached.sum())) / (1 + _DRAWS)
+
+
+def _by_rotation(spectrum: Spectrum, rank: int) -> float:
+    """The statistic is a squared singular value over the residual variance along its component."""
+    ratio = spectrum.values[rank] ** 2 / variance_along(spectrum, rank)
+    bound = white_edge(spectrum.k - rank, spectrum.q - rank).tail(ratio, spectrum.df)
+    if bound <= _CLEAR:
+        return bound
+    return (1 + int(np.sum(_rotated_ratios(spectrum, rank) >= ratio))) / (1 + _DRAWS)
+
+
+def _rotated_ratios(spectrum: Spectrum, rank: int) -> Array:
+    """Under the null, the remaining projected rows are a random subspace of all the noise rows."""
+    rows, values = spectrum.k - rank, spectrum.values[rank : spectrum.usable]
+    kept, remaining = np.hsplit(spectrum.residual_along(spectrum.usable), [rank])
+    # The products of the remaining projected rows and the residual rows with one another.
+    cross = remaining * values
+    residual = spectrum.residual_products - kept @ kept.T
+    found = np.linalg.eigvalsh(np.block([[np.diag(values**2), cross.T], [cross, residual]]))[::-1]
+    squares = np.zeros(rows + spectrum.df)
+    squares[: len(found)] = np.maximum(found[: len(squares)], 0)
+    rng = np.random.default_rng(0)
+    ratios = []
+    for batch in chunks(_DRAWS, len(squares) * rows):
+        draws = rng.standard_normal((batch.stop - batch.start, len(squares), rows))
+        projected = np.sqrt(squares)[:, None] * np.linalg.qr(draws)[0]
+        values, vectors = np.linalg.eigh(projected.transpose(0, 2, 1) @ projected)
+        top, direction = values[:, -1], (projected @ vectors[:, :, -1:])[:, :, 0]
+        along = np.maximum(direction**2 @ squares / top - top, EPS * top)
+        ratios.append(spectrum.df * top / along)
+    return np.concatenate(ratios)

@@ -1,0 +1,195 @@
+"""Sums and products over the observed cells of a table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tracereg.linalg.arrays import Array, Indices, Mask
+from tracereg.linalg.compiled import run_in_slices
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# BLAS on the whole table, holes included, beats a loop over the cells above this share of them.
+_DENSE_SHARE = 0.125
+_SMALL_TABLE = 20_000
+# Past this many holes beyond the number of cells, storing them costs too much memory.
+_MOST_HOLES = 4_000_000
+
+
+class ConnectedBlocks(NamedTuple):
+    """For each row and each column, the number of its connected block; -1 if it is empty."""
+
+    rows: Indices
+    columns: Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Positions of observations, sorted by row and then by column. A cell may repeat."""
+
+    row: Indices
+    column: Indices
+    shape: tuple[int, int]
+
+    @cached_property
+    def dense(self) -> bool:
+        size = self.shape[0] * self.shape[1]
+        holes_affordable = size - 2 * len(self.row) <= _MOST_HOLES
+        return holes_affordable and size <= max(_SMALL_TABLE, len(self.row) / _DENSE_SHARE)
+
+    @cached_property
+    def starts(self) -> Indices:
+        return np.searchsorted(self.row, np.arange(self.shape[0] + 1))
+
+    @cached_property
+    def flat(self) -> Indices:
+        return self.row * self.shape[1] + self.column
+
+    @cached_property
+    def row_counts(self) -> Indices:
+        return np.diff(self.starts)
+
+    @cached_property
+    def column_counts(self) -> Indices:
+        return np.bincount(self.column, minlength=self.shape[1])
+
+    @cached_property
+    def repeats(self) -> Mask:
+        """Whether each observation is of the same cell as the one before it."""
+        same = (self.row[1:] == self.row[:-1]) & (self.column[1:] == self.column[:-1])
+        return np.concatenate([[False], same])[: len(self.row)]
+
+    @cached_property
+    def distinct_counts(self) -> Indices:
+        """Observed cells in each column, with repeats counted once."""
+        return self.column_counts - np.bincount(self.column[self.repeats], minlength=self.shape[1])
+
+    def blocks(self) -> ConnectedBlocks:
+        rows, used = self.shape[0], np.concatenate([self.row_counts, self.column_counts]) > 0
+        # Two columns that each meet over half of the rows share one, which spares the search.
+        connected = np.all(2 * self.distinct_counts[used[rows:]] > used[:rows].sum())
+        block = np.where(used, 0 if connected else self._components(), -1)
+        return ConnectedBlocks(rows=block[:rows], columns=block[rows:])
+
+    def _components(self) -> Indices:
+        from scipy.sparse import csgraph, csr_array
+
+        starts = np.concatenate([self.starts, np.full(self.shape[1], len(self.row))])
+        links = (np.ones(len(self.row)), self.column + self.shape[0], starts)
+        return csgraph.connected_components(csr_array(links, (sum(self.shape),) * 2), False)[1]
+
+    def row_sums(self, values: Array) -> Array:
+        return _sums(self.row, values, self.shape[0])
+
+    def column_sums(self, values: Array) -> Array:
+        return _sums(self.column, values, self.shape[1])
+
+    def matrix(self, values: Array) -> Matrix:
+        """The values summed in their cells, with zeros in the holes, ready for ``@``."""
+        if self.dense:
+            return _sums(self.flat, values, self.shape[0] * self.shape[1]).reshape(self.shape)
+        return SparseMatrix(self, np.ascontiguousarray(values, float))
+
+    def csr(self, values: Array) -> csr_array[np.float64]:
+        from scipy.sparse import csr_array
+
+        return csr_array((values, self.column, self.starts), self.shape, copy=True)
+
+    def products(self, left: Array, right: Array) -> Array:
+        """``left @ right.T`` at the observations."""
+        if self.dense:
+            return (left @ right.T).take(self.flat)
+        return products_at(self.row, self.column, left, right)
+
+
+@dataclass(frozen=True)
+class SparseMatrix:
+    """Values on a grid, with the products of SciPy's CSR format but vectorised and threaded.
+
+    The sparse cases of ``benchmarks.completion`` spend most of their time in these products.
+    """
+
+    grid: Grid
+    values: Array
+    transposed: bool = False
+
+    @property
+    def T(self) -> SparseMatrix:
+        return SparseMatrix(self.grid, self.values, not self.transposed)
+
+    def __matmul__(self, features: Array) -> Array:
+        grid, features = self.grid, np.ascontiguousarray(features)
+        sums = np.zeros((grid.shape[self.transposed], features.shape[1]))
+        loop = _sum_by_column if self.transposed else _sum_by_row
+        work = len(self.values) * (features.shape[1] + 8)
+        run_in_slices(loop, len(sums), work, grid.starts, grid.column, self.values, features, sums)
+        return sums
+
+
+Matrix: TypeAlias = Array | SparseMatrix
+
+
+def _sums(groups: Indices, values: Array, count: int) -> Array:
+    return np.asarray(np.bincount(groups, values, count), float)
+
+
+def products_at(row: Indices, column: Indices, left: Array, right: Array) -> Array:
+    """``(left @ right.T)[row, column]``, without the whole product."""
+    left, right = np.ascontiguousarray(left), np.ascontiguousarray(right)
+    if len(row) * left.shape[1] <= _SMALL_TABLE:  # Too little work to be worth compiling for.
+        return np.einsum("ck,ck->c", left[row], right[column])
+    products = np.empty(len(row))
+    work = len(row) * (left.shape[1] + 8)
+    run_in_slices(_dot_rows, len(row), work, row, column, left, right, products)
+    return products
+
+
+def _sum_by_row(
+    start: int,
+    stop: int,
+    starts: Indices,
+    column: Indices,
+    values: Array,
+    features: Array,
+    sums: Array,
+) -> None:
+    for i in range(start, stop):
+        for cell in range(starts[i], starts[i + 1]):
+            j, value = column[cell], values[cell]
+            for t in range(features.shape[1]):
+                sums[i, t] += value * features[j, t]
+
+
+def _sum_by_column(
+    start: int,
+    stop: int,
+    starts: Indices,
+    column: Indices,
+    values: Array,
+    features: Array,
+    sums: Array,
+) -> None:
+    """Reads the rows in order and adds to a band of columns that fits the processor's cache."""
+    for i in range(len(features)):
+        for cell in range(starts[i], starts[i + 1]):
+            j, value = column[cell], values[cell]
+            if j >= stop:
+                break
+            if j >= start:
+                for t in range(features.shape[1]):
+                    sums[j, t] += value * features[i, t]
+
+
+def _dot_rows(
+    start: int, stop: int, row: Indices, column: Indices, left: Array, right: Array, products: Array
+) -> None:
+    for cell in range(start, stop):
+        i, j, total = row[cell], column[cell], 0.0
+        for k in range(left.shape[1]):
+            total += left[i, k] * right[j, k]
+        products[cell] = total

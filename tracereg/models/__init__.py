@@ -1,0 +1,1 @@
+"""What users call. A model reads its data and checks its options; a solver does the rest."""

@@ -1,0 +1,82 @@
+"""What the four models share."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Self
+
+import pandas as pd
+
+from tracereg.arguments import listing
+from tracereg.core.convergence import warn_if_unfinished
+from tracereg.core.estimate import D, Estimate
+from tracereg.core.options import Options
+from tracereg.core.solver import Solver, as_observed
+from tracereg.data.rows import LabelledRows
+from tracereg.formula.coding import Part
+from tracereg.formula.parser import Formula
+from tracereg.formula.reading import Parts, Sample
+
+
+class Model:
+    """A design and its training rows."""
+
+    def _adopt(self, sample: Sample) -> None:
+        self._design = sample.design
+        self._rows = sample.rows
+
+    @classmethod
+    def _of(cls, sample: Sample) -> Self:
+        """The way in for a formula, as the constructor is for arrays."""
+        model = cls.__new__(cls)
+        model._adopt(sample)
+        return model
+
+    def _solve(self, solver: Solver[D], options: Options) -> Estimate[D]:
+        estimate = solver(self._rows.verified().numbers, as_observed, options)
+        return finished(estimate, self._rows, stacklevel=3)
+
+    def __repr__(self) -> str:
+        rows, columns = self._design.shape
+        return (
+            f"<{type(self).__name__}: {len(self._rows.numbers):,} observations, "
+            f"a matrix of {rows:,} x {columns:,}; call fit()>"
+        )
+
+
+def finished(estimate: Estimate[D], rows: LabelledRows, stacklevel: int) -> Estimate[D]:
+    """The estimate with the count of dropped rows, after any warning about how it ended."""
+    warn_if_unfinished(estimate.status, stacklevel + 1)
+    return replace(estimate, status=replace(estimate.status, dropped=rows.dropped))
+
+
+def with_axes(sample: Sample, rows: pd.Index, columns: pd.Index) -> Sample:
+    """With the labels of the matrix."""
+    return sample._replace(design=replace(sample.design, row_labels=rows, column_labels=columns))
+
+
+def check_one_response(sample: Sample) -> None:
+    names = sample.design.names("response")
+    if len(names) != 1:
+        raise ValueError(
+            f"This model takes one response, not {len(names)} ({listing(names)}). For several, use "
+            "rsc; for a wide table, MatrixCompletion(table) without a formula."
+        )
+
+
+def ordinary_parts(formula: Formula) -> Parts:
+    """All but ``lowrank()``. Outside it no term is penalised, in ``Condition()`` or not."""
+    parts: Parts = {
+        "response": Part("numbers", formula.responses),
+        "covariates": Part.of_terms(formula.outside_lowrank, formula.intercept),
+    }
+    if formula.offsets:
+        parts["offset"] = Part("numbers", formula.offsets)
+    return parts
+
+
+def lowrank_terms(formula: Formula, example: str) -> Part:
+    """The one argument that ``lowrank()`` must have."""
+    if len(formula.lowrank) != 1 or not formula.lowrank[0]:
+        raise ValueError(f"The formula needs one lowrank() term, as in {example!r}.")
+    return Part.of_terms(formula.lowrank[0], formula.intercept)

@@ -1,0 +1,232 @@
+"""The model class: it reads the data and checks the options."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from tracereg.arguments import check_choice
+from tracereg.core.options import MAXITER, TOL
+from tracereg.data.labels import axis_name
+from tracereg.data.table import Role
+from tracereg.data.types import UserData
+from tracereg.data.wide import read_wide
+from tracereg.formula.coding import Coding, Part
+from tracereg.formula.design import Design
+from tracereg.formula.namespace import caller_namespace
+from tracereg.formula.parser import Formula
+from tracereg.formula.reading import MISSING, Parts, Sample, read_formula
+from tracereg.models.base import Model, check_one_response, ordinary_parts, with_axes
+from tracereg.models.options import chances, common_options
+from tracereg.results import MatrixCompletionResults
+from tracereg.solvers.cells import solver
+from tracereg.solvers.cells.cells import EFFECTS
+
+
+class MatrixCompletion(Model):
+    """A table with holes, as row and column effects plus a low-rank matrix plus noise.
+
+    Parameters
+    ----------
+    table : DataFrame, array or sparse matrix, (rows, columns)
+        NaN or a mask marks the holes. A SciPy sparse matrix stores the observed cells, zeros
+        included; a cell that it stores twice is observed twice. Columns may have their own units.
+    effects : {"both", "rows", "columns", "none"}
+        The additive effects. With "none" there is no intercept either.
+    weights : DataFrame, array or sparse matrix, (rows, columns), optional
+        Inverse variances of the cells, up to a factor. A weight of 0 makes a hole.
+    exog : mapping, optional
+        Ordinary covariates: for each name, a table of shape (rows, columns).
+    missing : {"drop", "raise"}
+        What to do with an observed cell that lacks a covariate or, in long data, a label.
+
+    Examples
+    --------
+    >>> import tracereg as tr
+    >>> table = tr.datasets.statecrime().select_dtypes("number").astype(float)
+    >>> table.iloc[0, 0] = float("nan")
+    >>> results = tr.MatrixCompletion(table).fit()
+    >>> int(results.complete().isna().sum().sum())
+    0
+    """
+
+    def __init__(
+        self,
+        table: UserData,
+        effects: str = "both",
+        weights: UserData = None,
+        exog: UserData = None,
+        *,
+        missing: str = "drop",
+    ) -> None:
+        check_choice("effects", effects, EFFECTS)
+        check_choice("missing", missing, MISSING)
+        rows = read_wide(table, weights, exog, missing)
+        codings: dict[Role, Coding] = {
+            "response": Coding.of_columns("numbers", ["value"]),
+            "covariates": Coding.of_columns("numbers", list(exog or {})),
+            "row": Coding.of_columns("labels", [axis_name(rows.labels("row"), "row")]),
+            "column": Coding.of_columns("labels", [axis_name(rows.labels("column"), "column")]),
+        }
+        if weights is not None:
+            codings["weights"] = Coding.of_columns("numbers", ["weights"])
+        self._adopt(Sample(Design(None, EFFECTS[effects].intercept, codings), rows))
+        self.effects = effects
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: UserData,
+        effects: str | None = None,
+        weights: UserData = None,
+        *,
+        missing: str = "drop",
+    ) -> Self:
+        """The model for long data, in which each row is one observation of a cell.
+
+        Parameters
+        ----------
+        formula : str
+            ``"value ~ covariates + lowrank(row, column)"``.
+        data : DataFrame or mapping
+            A row whose response is missing is a hole with known covariates.
+        effects : {"both", "rows", "columns", "none"}, optional
+            By default "both", or "none" if the formula has ``0 +``.
+        weights : str or array, optional
+            The name of a column, or one weight for each row of the data.
+        missing : {"drop", "raise"}
+
+        Examples
+        --------
+        >>> import tracereg as tr
+        >>> formula = "invest ~ value + capital + lowrank(firm, year)"
+        >>> results = tr.MatrixCompletion.from_formula(formula, tr.datasets.grunfeld()).fit()
+        >>> list(results.params.index)
+        ['Intercept', 'value', 'capital']
+        """
+        check_choice("effects", effects, [None, *EFFECTS])
+        roles = partial(_roles, effects=effects)
+        sample = read_formula(formula, data, roles, caller_namespace(), weights, missing)
+        model = cls._of(sample._replace(rows=sample.rows.in_memory("MatrixCompletion").copied()))
+        model.effects = effects or ("both" if sample.design.intercept else "none")
+        return model
+
+    def _adopt(self, sample: Sample) -> None:
+        check_one_response(sample)
+        rows = sample.rows.in_memory("MatrixCompletion")
+        if not len(rows):
+            raise ValueError("The table has no observed cell: all are missing or have weight 0.")
+        super()._adopt(with_axes(sample, rows.labels("row"), rows.labels("column")))
+
+    def fit(
+        self,
+        rank: int | str = "auto",
+        *,
+        method: str = "auto",
+        threshold: float | None = None,
+        sigma: float | None = None,
+        row_probabilities: UserData = None,
+        column_probabilities: UserData = None,
+        bounds: tuple[float | None, float | None] | None = None,
+        maxiter: int = MAXITER,
+        tol: float = TOL,
+        progress: bool = True,
+    ) -> MatrixCompletionResults:
+        """Estimate the table.
+
+        Parameters
+        ----------
+        rank : "auto", int or "klopp"
+            "klopp" cuts the closed form at the theorem's threshold, which is very cautious.
+        method : {"auto", "variational", "spectral"}
+            "variational" learns rank, noise and shrinkage on the observed cells. "spectral" is the
+            paper's closed form, which is less accurate and has no intervals. "auto" is
+            "variational" unless an argument belongs to the closed form alone.
+        threshold : float, optional
+            Where the closed form cuts the singular values; by default at the noise level.
+        sigma : float, optional
+            The standard deviation of the noise, if it is known. It is then not estimated.
+        row_probabilities, column_probabilities : array or Series, optional
+            For the closed form: known chances, up to a factor, of sampling each row and column.
+        bounds : (low, high), optional
+            Predictions are clipped to this range. Either end may be None.
+        maxiter : int
+            The most sweeps. Reaching it gives a `ConvergenceWarning`.
+        tol : float
+            Stop when a sweep moves the fitted values by less than this share of the noise.
+        progress : bool
+            Show a bar, in terminals and notebooks, once the fit has taken two seconds.
+
+        Returns
+        -------
+        MatrixCompletionResults
+        """
+        design = self._design
+        block = self._rows.in_memory("MatrixCompletion").block
+        known = {
+            "row_probabilities": row_probabilities,
+            "column_probabilities": column_probabilities,
+        }
+        lines = (np.count_nonzero(np.bincount(x)) for x in (block.row_codes, block.column_codes))
+        options = common_options(
+            rank=rank,
+            highest_rank=int(min(lines)),
+            method=method,
+            default_method="variational",
+            for_closed_form={"threshold": threshold, **known},
+            threshold=threshold,
+            sigma=sigma,
+            maxiter=maxiter,
+            tol=tol,
+            progress=progress,
+        )
+        for name, value in known.items():
+            if rank == "klopp" and value is not None:
+                raise ValueError(
+                    f"rank='klopp' assumes uniform sampling, so it cannot take {name}."
+                )
+        options = replace(
+            options,
+            effects=self.effects,
+            bounds=_checked_bounds(bounds),
+            row_cov=chances("row_probabilities", row_probabilities, design.row_labels),
+            column_cov=chances("column_probabilities", column_probabilities, design.column_labels),
+        )
+        return MatrixCompletionResults(
+            design, options, self._solve(solver.fit, options), self._rows
+        )
+
+
+def _roles(formula: Formula, effects: str | None) -> Parts:
+    """The parts of ``value ~ covariates + lowrank(row, column)``."""
+    sides = [terms[0][0] for terms in formula.lowrank if len(terms) == len(terms[0]) == 1]
+    if len(formula.lowrank) != 2 or len(set(sides)) != 2 or formula.by:
+        raise ValueError(
+            "Matrix completion needs one lowrank(row, column) that names two columns of labels, "
+            "without by=, as in 'sales ~ price + lowrank(state, year)'."
+        )
+    if effects == "none":
+        formula.intercept = False
+    elif effects is not None and not formula.intercept:
+        raise ValueError(
+            f"effects={effects!r} brings an intercept, so leave out the formula's 0 +."
+        )
+    parts = ordinary_parts(formula)
+    parts["response"] = replace(parts["response"], optional=True)
+    return {**parts, "row": Part("labels", sides[:1]), "column": Part("labels", sides[1:])}
+
+
+def _checked_bounds(bounds: UserData) -> tuple[float, float]:
+    try:
+        low, high = (None, None) if bounds is None else bounds
+        low = -np.inf if low is None else float(low)
+        high = np.inf if high is None else float(high)
+    except (TypeError, ValueError):
+        raise TypeError(f"bounds must be a pair (low, high), not {bounds!r}.") from None
+    if not low < high:
+        raise ValueError(f"bounds must be (low, high) with low below high, not {bounds!r}.")
+    return low, high

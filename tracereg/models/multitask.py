@@ -1,0 +1,177 @@
+"""Regressions for many tasks at once: the paper's column masks."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Self
+
+from tracereg.core.options import MAXITER, TOL
+from tracereg.data.containers import Argument
+from tracereg.data.table import Role
+from tracereg.data.types import UserData
+from tracereg.formula.coding import Part
+from tracereg.formula.namespace import caller_namespace
+from tracereg.formula.parser import Formula
+from tracereg.formula.reading import Parts, Sample, read_arrays, read_formula
+from tracereg.models.base import Model, check_one_response, lowrank_terms, ordinary_parts, with_axes
+from tracereg.models.options import chances, common_options, covariance
+from tracereg.results import MultiTaskResults
+from tracereg.solvers.tasks import solver
+
+
+class MultiTaskRegression(Model):
+    """A regression for each task, with slopes that form a low-rank matrix.
+
+    A row of task t has ``y = intercept_t + exog @ params + predictors @ A[:, t] + noise``. The
+    tasks borrow strength from each other, so that one may have fewer rows than predictors.
+
+    Parameters
+    ----------
+    endog : array or Series, (n,)
+        The response.
+    predictors : array or DataFrame, (n, p)
+        The columns whose slopes differ by task.
+    tasks : array or Series, (n,)
+        The label of each row's task.
+    exog : array or DataFrame, (n, k), optional
+        Ordinary covariates, with one coefficient for all tasks.
+    intercept : bool
+        Whether each task has an intercept.
+    weights : array of shape (n,), optional
+        Inversely proportional to the noise variances. An observation of weight 0 is dropped.
+    missing : {"drop", "raise"}
+
+    Examples
+    --------
+    >>> import tracereg as tr
+    >>> sample = tr.simulate.column_masks(600, (12, 60), rank=2, sigma=0.5, random_state=0)
+    >>> formula = "y ~ lowrank(cols('x*'), by=task)"
+    >>> results = tr.MultiTaskRegression.from_formula(formula, sample.frame()).fit()
+    >>> results.rank, results.matrix.shape
+    (2, (12, 60))
+    """
+
+    def __init__(
+        self,
+        endog: UserData,
+        predictors: UserData,
+        tasks: UserData,
+        exog: UserData = None,
+        intercept: bool = True,
+        *,
+        weights: UserData = None,
+        missing: str = "drop",
+    ) -> None:
+        if endog is None or predictors is None or tasks is None:
+            raise TypeError("endog, predictors and tasks must all be given.")
+        arguments: dict[Role, Argument] = {
+            "response": Argument("endog", endog, "numbers", "y"),
+            "predictors": Argument("predictors", predictors, "terms", "x"),
+            "column": Argument("tasks", tasks, "labels", "task"),
+            "covariates": Argument("exog", exog, "terms", "z"),
+        }
+        self._adopt(read_arrays(arguments, intercept, weights, missing))
+
+    @classmethod
+    def from_formula(
+        cls, formula: str, data: UserData, *, weights: UserData = None, missing: str = "drop"
+    ) -> Self:
+        """The model of a formula such as ``"score ~ age + lowrank(x1 + x2, by=school)"``.
+
+        Parameters
+        ----------
+        formula : str
+            Each task has an intercept, unless the formula has ``0 +``.
+        data : DataFrame or mapping
+        weights : column name or array, optional
+        missing : {"drop", "raise"}
+        """
+        return cls._of(read_formula(formula, data, _roles, caller_namespace(), weights, missing))
+
+    def _adopt(self, sample: Sample) -> None:
+        check_one_response(sample)
+        rows = sample.rows.in_memory("MultiTaskRegression")
+        tasks = rows.labels("column")
+        if sample.design.intercept and len(tasks) == len(rows):
+            raise ValueError(
+                f"Every task in {tasks.name!r} has one row, which its intercept uses up. "
+                "Check that this column groups the rows."
+            )
+        super()._adopt(with_axes(sample, sample.design.names("predictors"), tasks))
+
+    def fit(
+        self,
+        rank: int | str = "auto",
+        *,
+        method: str = "auto",
+        threshold: float | None = None,
+        sigma: float | None = None,
+        row_cov: UserData = None,
+        probabilities: UserData = None,
+        shrink: bool = True,
+        maxiter: int = MAXITER,
+        tol: float = TOL,
+        progress: bool = True,
+    ) -> MultiTaskResults:
+        """Estimate the matrix of slopes and its rank.
+
+        Parameters
+        ----------
+        rank : int, "auto" or "klopp"
+            ``"klopp"`` cuts the closed form at twice the noise level, as Theorem 2 asks. With
+            shrinkage, components of a given rank that the data do not support at all are left out.
+        method : {"auto", "refined", "spectral"}
+            ``"refined"`` fits the observed design, whatever it is. ``"spectral"`` is the paper's
+            closed form with ``mu = sqrt(number of tasks)``, for a known distribution of the rows.
+            ``"auto"`` is ``"refined"`` unless an argument belongs to the closed form alone.
+        threshold : float, optional
+            Where the closed form is cut. The refined fit minimises
+            ``rss / n + (threshold / mu)**2 * rank`` instead, without shrinkage.
+        sigma : float, optional
+            The standard deviation of the noise, if it is known. It is then not estimated.
+        row_cov : array, (p, p) or (p,), optional
+            For the closed form: the covariance of the predictors, by default the identity.
+        probabilities : array or Series, (tasks,), optional
+            For the closed form: the chance, up to a factor, that a row belongs to each task. By
+            default they are equal.
+        shrink : bool
+            False gives least squares at the rank, with free intercepts.
+        maxiter : int
+            The most sweeps at any one rank.
+        tol : float
+            How close to convergence the fit must come. Halving it about halves what is left.
+        progress : bool
+            Show a bar if the fit takes over two seconds.
+
+        Returns
+        -------
+        MultiTaskResults
+        """
+        design = self._design
+        options = common_options(
+            rank=rank,
+            highest_rank=min(design.shape),
+            method=method,
+            default_method="refined",
+            for_closed_form={"row_cov": row_cov, "probabilities": probabilities},
+            threshold=threshold,
+            sigma=sigma,
+            maxiter=maxiter,
+            tol=tol,
+            progress=progress,
+        )
+        options = replace(
+            options,
+            shrink=bool(shrink),
+            row_cov=covariance("row_cov", row_cov, design.row_labels),
+            column_cov=chances("probabilities", probabilities, design.column_labels),
+        )
+        return MultiTaskResults(design, options, self._solve(solver.fit, options), self._rows)
+
+
+def _roles(formula: Formula) -> Parts:
+    example = "y ~ lowrank(x1 + x2, by=task)"
+    slopes = lowrank_terms(formula, example)
+    if formula.by is None:
+        raise ValueError(f"lowrank() needs by= to name the tasks, as in {example!r}.")
+    return {**ordinary_parts(formula), "predictors": slopes, "column": Part("labels", [formula.by])}

@@ -1,0 +1,260 @@
+"""What a user does with a fitted table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from tracereg.arguments import Seed, check_integer, check_size, seed_of
+from tracereg.core.options import Options
+from tracereg.core.rows import Block
+from tracereg.core.solver import Solver
+from tracereg.data.labels import axis_name, locate
+from tracereg.data.rows import MemoryRows
+from tracereg.data.types import UserData
+from tracereg.estimates.table import TableDetail
+from tracereg.formula.new_cells import read_cells, read_table_rows
+from tracereg.inference import resampling
+from tracereg.linalg.arrays import Array, Indices
+from tracereg.report import Report
+from tracereg.report.plots import completion as plots
+from tracereg.results import summary
+from tracereg.results.base import Results, Scheme
+from tracereg.results.completion_summary import describe
+from tracereg.results.labelling import t_intervals
+from tracereg.results.prediction import Prediction
+from tracereg.solvers.cells import filling, solver
+from tracereg.solvers.cells.cells import EFFECTS
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class MatrixCompletionResults(Results[TableDetail, pd.Series]):
+    """A fitted table.
+
+    A cell's mean is ``params["Intercept"] + row_effects[i] + column_effects[j] + matrix[i, j]``
+    plus its covariates' part. ``fittedvalues`` and ``resid`` are Series with one entry for each
+    observation: indexed as the data if those were long, and otherwise by row and column.
+
+    Examples
+    --------
+    >>> import tracereg as tr
+    >>> data = tr.datasets.grunfeld()
+    >>> known = data[(data.firm != "IBM") | (data.year < 1953)]
+    >>> results = tr.MatrixCompletion.from_formula("invest ~ lowrank(firm, year)", known).fit()
+    >>> results.complete().shape
+    (11, 20)
+    >>> results.get_prediction([("IBM", 1953), ("IBM", 1954)]).summary_frame().shape
+    (2, 6)
+    """
+
+    _MODEL = "completion"
+
+    @property
+    def _solver(self) -> Solver[TableDetail]:
+        return solver.fit
+
+    def _report(self) -> Report:
+        return summary.report(self, describe(self))
+
+    @property
+    def row_effects(self) -> pd.Series:
+        """What each row adds to the intercept; zeros if the model has no row effects."""
+        effects = self.estimate.detail.row_effects * EFFECTS[self.options.effects].rows
+        return pd.Series(effects, self.design.row_labels, name="effect")
+
+    @property
+    def column_effects(self) -> pd.Series:
+        """What each column adds to the intercept; zeros if the model has no column effects."""
+        effects = self.estimate.detail.column_effects * EFFECTS[self.options.effects].columns
+        return pd.Series(effects, self.design.column_labels, name="effect")
+
+    @property
+    def sigma_by_column(self) -> pd.Series:
+        """Each column's noise standard deviation; ``sigma`` is their root mean square."""
+        assert self.estimate.noise.by_column is not None
+        sigmas = np.sqrt(self.estimate.noise.by_column[:-1])
+        return pd.Series(sigmas, self.design.column_labels, name="sigma")
+
+    @property
+    def matrix_bse(self) -> pd.DataFrame:
+        """Not for a table, in which the effects and the matrix share out each cell's mean."""
+        raise ValueError("The entries of a table are its cells. Use get_prediction().")
+
+    def predict(self, new: UserData = None) -> pd.Series:
+        """The estimated mean of any cells, observed or not.
+
+        Parameters
+        ----------
+        new : DataFrame, mapping, MultiIndex, list of pairs or tuple (rows, columns), optional
+            The cells' labels, and their covariates if the model has any. A frame names them as
+            the formula or the table's axes do, or else "row" and "column". An unseen label gets
+            the mean and the effects that are known. By default, the observed cells.
+
+        Returns
+        -------
+        Series
+            One value for each cell, in order; NaN where a label or covariate is missing.
+        """
+        return self.fittedvalues if new is None else self._predict(read_cells(self.design, new))
+
+    def get_prediction(
+        self, new: UserData = None, weights: UserData = 1.0
+    ) -> Prediction[pd.Series]:
+        """Predictions with intervals for the mean and for a new observation.
+
+        Parameters
+        ----------
+        new : optional
+            Cells, as in `predict`.
+        weights : float, column name or array
+            The weights that the new observations would have.
+
+        Returns
+        -------
+        Prediction
+            Its ``summary_frame()`` has a row for each cell.
+        """
+        return self._prediction(None if new is None else read_cells(self.design, new), new, weights)
+
+    @property
+    def _prediction_df(self) -> float:
+        """The intervals are those of a Gaussian posterior."""
+        return np.inf
+
+    def complete(self) -> pd.DataFrame:
+        """The table with its holes filled, and its observed cells as they were given.
+
+        A cell that was observed more than once holds the weighted mean of its observations.
+        """
+        return self._filled(self._cells("complete()"), self.estimate.predict)
+
+    def transform(self, new_rows: UserData, exog: UserData = None) -> pd.DataFrame:
+        """Fill the holes of new rows, without a refit. Each row is filled from its own cells.
+
+        Parameters
+        ----------
+        new_rows : DataFrame, array or sparse matrix, (new rows, columns)
+            Named columns are matched by name. A model with a formula also takes long data.
+        exog : mapping, optional
+            The new rows' covariates, if the model was given ``exog``.
+
+        Returns
+        -------
+        DataFrame, (new rows, columns)
+        """
+        self._require_posterior("transform()")
+        rows = read_table_rows(self.design, new_rows, exog)
+        return self._filled(rows, filling.for_new_rows(self.estimate, rows.block).predict)
+
+    def impute(self, m: int = 5, random_state: Seed = 0) -> list[pd.DataFrame]:
+        """Completed tables for multiple imputation, which differ as much as the holes are in doubt.
+
+        Parameters
+        ----------
+        m : int
+            The number of tables. Each draws factors, effects, coefficients and noise anew.
+        random_state : int or Generator
+        """
+        self._require_posterior("impute()")
+        cells = self._cells("impute()")
+        rows, columns = self.design.shape
+        check_size(check_integer("m", m, 1) * rows, columns, "The tables", filling.USE_PREDICT)
+        rng = np.random.default_rng(seed_of(random_state))
+        return [self._filled(cells, filling.sampler(self.estimate, rng)) for _ in range(m)]
+
+    def _cells(self, what: str) -> MemoryRows:
+        return self._training(what).in_memory(what)
+
+    def _require_posterior(self, what: str) -> None:
+        if self.options.is_spectral:
+            raise ValueError(
+                f"{what} needs a posterior, which method='spectral' does not have. "
+                "Fit with the default method."
+            )
+
+    def _filled(self, rows: MemoryRows, fill: Callable[[Block], Array]) -> pd.DataFrame:
+        def bounded(holes: Block) -> Array:
+            return np.clip(fill(holes), *self.options.bounds)
+
+        table = filling.filled_table(rows.block, rows.unobserved, bounded)
+        return pd.DataFrame(table, rows.labels("row"), rows.labels("column"), copy=False)
+
+    def _grouped(self, what: str, groups: UserData) -> Block:
+        if groups is None or self.design.formula is not None:
+            return super()._grouped(what, groups)
+        block = self._cells(what).block
+        each_row = np.arange(block.shape[0])
+        lines = MemoryRows(
+            Block.of_cells(block.shape, each_row, each_row), self.design.row_labels, len(each_row)
+        )
+        clusters = lines.with_groups("clusters", groups).block.clusters
+        assert clusters is not None
+        return replace(block, clusters=np.unique(clusters[block.row_codes], return_inverse=True)[1])
+
+    def _scheme(self, problem: resampling.Problem) -> Scheme:
+        """Whole rows allow for dependence within a row. The rank stays at its fitted value,
+        because the noise of a row drawn twice would pass for signal."""
+        options = replace(problem.options, rank=self.rank, threshold=None)
+        draw = resampling.with_replacement(problem._replace(options=options), lines="row")
+        return Scheme(draw, keeps_matrix=False)
+
+    def _fold_units(self, block: Block) -> Indices:
+        """Repeats of a cell stay in one fold, so that none is predicted from itself."""
+        if block.clusters is not None:
+            return block.clusters
+        cells = block.row_codes * block.shape[1] + block.column_codes
+        return np.unique(cells, return_inverse=True)[1]
+
+    def _without_matrix(self) -> Options:
+        return replace(super()._without_matrix(), effects="both", method="variational")
+
+    def plot_missing(self, ax: Axes | None = None) -> Axes:
+        """Plot which cells are observed; return the axes."""
+        block = self._cells("plot_missing()").block
+        cells = np.unique(block.row_codes * block.shape[1] + block.column_codes)
+        row, column = np.divmod(cells, block.shape[1])
+        rows = self.design.row_labels
+        columns = self.design.column_labels
+        rows = rows.rename(axis_name(rows, "row"))
+        return plots.pattern(row, column, rows, columns.rename(axis_name(columns, "column")), ax)
+
+    def plot_row(self, row: UserData, alpha: float = 0.05, ax: Axes | None = None) -> Axes:
+        """Plot a row's observations and its fitted values with their prediction band.
+
+        Parameters
+        ----------
+        row : label
+        alpha : float
+            0.05 gives a 95% band. The closed form has none.
+        ax : Axes, optional
+        """
+        rows = self._cells("plot_row()")
+        labels = self.design.row_labels
+        (position,) = locate(labels, pd.Index([row], tupleize_cols=False), "row")
+        if position < 0:
+            raise ValueError(f"The table has no {axis_name(labels, 'row')} {row!r}.")
+        observed = rows.block.take(np.flatnonzero(rows.block.row == position))
+        cells = filling.whole_row(observed, rows.unobserved, position)
+        columns = pd.Index(cells.column_codes)
+        means = self.estimate.predict(cells)
+        variances = self.estimate.variances(cells)
+        band = None
+        if variances is not None:
+            errors = np.sqrt(variances + self.estimate.noise.variances(cells))
+            band = t_intervals(means[:, 0], errors[:, 0], np.inf, alpha, columns)
+            band = band.clip(*self.options.bounds)
+        return plots.row_profile(
+            observed=pd.Series(observed.response.dense()[:, 0], observed.column_codes),
+            fitted=pd.Series(np.clip(means[:, 0], *self.options.bounds), columns),
+            band=band,
+            level=1 - alpha,
+            columns=self.design.column_labels,
+            title=row,
+            ax=ax,
+        )

@@ -1,0 +1,97 @@
+"""Completion's own part of its summary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tracereg.linalg.arrays import Indices
+from tracereg.report import Line, number
+from tracereg.results import summary
+
+if TYPE_CHECKING:
+    from tracereg.results.completion import MatrixCompletionResults
+
+# Noise levels that differ by more than this factor are not well described by one figure.
+_UNEVEN_NOISE = 3.0
+
+
+def describe(results: MatrixCompletionResults) -> summary.Description:
+    detail = results.estimate.detail
+    rows, columns = results.design.shape
+    effects = results.options.effects
+    has_covariates = len(results.design.names("covariates")) > 0
+    has_errors = results.estimate.coefficients.cov is not None
+    notes = [*summary.closed_form_notes(results), *_fit_notes(results), *_pattern_notes(results)]
+    if has_covariates and has_errors:
+        notes.append(
+            "Standard errors are conditional on the rank and assume independent noise; "
+            "bootstrap() allows for dependence within rows."
+        )
+    return summary.Description(
+        title="Matrix Completion",
+        data=[
+            Line("Table", f"{rows:,} x {columns:,}"),
+            Line("Cells seen", f"{100 * detail.distinct / (rows * columns):.3g}%"),
+            Line("Per row", _range(detail.row_counts)),
+            Line("Per column", _range(detail.column_counts)),
+            Line("Effects", "rows and columns" if effects == "both" else effects),
+            *summary.method_lines(results),
+        ],
+        fit=[
+            summary.rsquared_line(results, "R2 (in sample)"),
+            Line("  within columns", number(round(detail.rsquared_within, 3), 3) or "undefined"),
+        ],
+        full_rank=min(rows, columns),
+        parts=[summary.coefficients(results, has_errors)] if has_covariates else [],
+        notes=notes,
+    )
+
+
+def _range(counts: Indices) -> str:
+    if counts.min() == counts.max():
+        return f"{counts.min():,}"
+    return f"{counts.min():,}-{counts.max():,}, median {np.median(counts):,.0f}"
+
+
+def _fit_notes(results: MatrixCompletionResults) -> Iterator[str]:
+    options = results.options
+    weak = np.count_nonzero(results.estimate.selection.figures.get("log_evidence", np.zeros(0)) < 0)
+    if weak:
+        reason = "the rank is fixed" if options.fixed_rank else "the spectrum has no gap"
+        yield f"Components without evidence of their own ({weak}) are kept, shrunk, as {reason}."
+    sigmas = results.sigma_by_column[results.estimate.detail.columns.block[:-1] >= 0]
+    if sigmas.max() > _UNEVEN_NOISE * sigmas.min():
+        yield (
+            f"The columns' noise runs from {number(sigmas.min(), 3)} to {number(sigmas.max(), 3)}: "
+            "see .sigma_by_column."
+        )
+    low, high = options.bounds
+    if np.isfinite(options.bounds).any():
+        yield f"Predictions are clipped to [{low:g}, {high:g}]."
+
+
+def _pattern_notes(results: MatrixCompletionResults) -> Iterator[str]:
+    detail = results.estimate.detail
+    design = results.design
+    for kind, labels, counts, side in (
+        ("rows", design.row_labels, detail.row_counts, detail.rows),
+        ("columns", design.column_labels, detail.column_counts, detail.columns),
+    ):
+        if not counts.all():
+            answer = "NaN" if side.blank[-1] else "the mean and the effects that are known"
+            yield f"Empty {kind} get {answer}: {summary.names(labels[counts == 0])}."
+    is_constant = (detail.column_counts > 0) & (detail.columns.block[:-1] < 0)
+    if is_constant.any():
+        yield f"Constant columns keep their value: {summary.names(design.column_labels[is_constant])}."
+    blocks = len(np.unique(detail.rows.block[detail.rows.block >= 0]))
+    if blocks > 1:
+        yield (
+            f"The cells form {blocks:,} disconnected blocks. Between blocks, predictions are the "
+            "mean and the effects alone, with wide intervals."
+        )
+    repeats = results.nobs - detail.distinct
+    if repeats:
+        yield f"Observations that repeat a cell ({repeats:,}) count as separate observations."

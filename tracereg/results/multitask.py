@@ -1,0 +1,190 @@
+"""The results of a multi-task regression."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from tracereg.arguments import listing
+from tracereg.core.solver import Solver, as_observed
+from tracereg.data.rows import MemoryRows
+from tracereg.data.table import Role
+from tracereg.data.types import UserData
+from tracereg.estimates.tasks import TaskDetail
+from tracereg.formula.new_rows import PREDICTING, Given, read_new
+from tracereg.inference import resampling
+from tracereg.report import Line, Report, Section, number
+from tracereg.results import summary
+from tracereg.results.base import Results, Scheme
+from tracereg.results.labelling import labels_of
+from tracereg.results.prediction import Prediction
+from tracereg.solvers.tasks import solver
+
+_MOST_LISTED = 6
+
+
+class MultiTaskResults(Results[TaskDetail, pd.Series]):
+    """A fitted `MultiTaskRegression`. Its matrix has the slopes, predictors by tasks.
+
+    ``params`` are the ordinary covariates' coefficients, and `task_params` has the rest.
+    """
+
+    _MODEL = "multitask"
+
+    @property
+    def _solver(self) -> Solver[TaskDetail]:
+        return solver.fit
+
+    @property
+    def task_params(self) -> pd.DataFrame:
+        """Each task's intercept, if the model has them, above its slopes."""
+        if not self.design.intercept:
+            return self.matrix
+        values = np.vstack([self.estimate.detail.intercepts, self.matrix])
+        names = labels_of(["Intercept", *self.design.row_labels])
+        return pd.DataFrame(values, names, self.design.column_labels, copy=False)
+
+    def predict(
+        self, new: UserData = None, tasks: UserData = None, exog: UserData = None
+    ) -> pd.Series:
+        """Predict the response for rows of known tasks, with NaN where a predictor is missing.
+
+        Parameters
+        ----------
+        new : DataFrame, mapping or array, optional
+            Data for the formula or, for a model made from arrays, the predictors. By default, the
+            training rows.
+        tasks, exog : array, optional
+            The other arguments of a model that was made from arrays.
+        """
+        return self.fittedvalues if new is None else self._predict(self._new_rows(new, tasks, exog))
+
+    def get_prediction(
+        self,
+        new: UserData = None,
+        tasks: UserData = None,
+        exog: UserData = None,
+        weights: UserData = 1.0,
+    ) -> Prediction[pd.Series]:
+        """Predictions with standard errors and intervals, given the rank.
+
+        Parameters
+        ----------
+        new, tasks, exog
+            As for `predict`.
+        weights : float, column name or array of shape (rows,)
+            The weights of the new observations, which divide their task's noise variance.
+        """
+        rows = None if new is None else self._new_rows(new, tasks, exog)
+        return self._prediction(rows, new, weights)
+
+    def _new_rows(self, new: UserData, tasks: UserData, exog: UserData) -> MemoryRows:
+        others: dict[Role, Given] = {
+            "column": Given("tasks", tasks),
+            "covariates": Given("exog", exog),
+        }
+        rows = read_new(self.design, new, others).in_memory("predict()")
+        known = self.design.column_labels
+        unseen = rows.unseen("column", known)
+        if len(unseen):
+            raise ValueError(
+                f"The model has not seen the {known.name} {listing(map(repr, unseen))}; it knows "
+                f"{listing(map(repr, known))}. To add a task from a few of its rows, use "
+                "with_tasks()."
+            )
+        return rows.located("column", known)
+
+    def with_tasks(
+        self, new: UserData, endog: UserData = None, tasks: UserData = None, exog: UserData = None
+    ) -> Self:
+        """Results that also know new tasks, from as little as one row of each.
+
+        Nothing is refitted. A new task's slopes lie in the span of the others', and are drawn
+        towards their average as far as its own rows leave them in doubt.
+
+        Parameters
+        ----------
+        new : DataFrame, mapping or array
+            Data for the formula, response included, or else the predictors. If the model's weights
+            were a column, these rows need it too; otherwise each has the weight 1.
+        endog, tasks, exog : array, optional
+            The other arguments of a model that was made from arrays.
+
+        Returns
+        -------
+        MultiTaskResults
+            Its `matrix`, `task_params` and `predict` cover the new tasks too.
+
+        Examples
+        --------
+        >>> import tracereg as tr
+        >>> data = tr.simulate.column_masks(600, (12, 60), rank=2, random_state=0).frame()
+        >>> formula = "y ~ lowrank(cols('x*'), by=task)"
+        >>> results = tr.MultiTaskRegression.from_formula(formula, data[data.task < 59]).fit()
+        >>> results.with_tasks(data[data.task == 59].head(4)).matrix[59].shape
+        (12,)
+        """
+        others: dict[Role, Given] = {
+            "response": Given("endog", endog),
+            "column": Given("tasks", tasks),
+            "covariates": Given("exog", exog),
+        }
+        roles: list[Role] = ["response", *PREDICTING]
+        if "weights" not in self.design.unnamed:
+            roles.append("weights")
+        rows = read_new(self.design, new, others, roles).in_memory("with_tasks()")
+        found = rows.labels("column")
+        known = found[found.isin(self.design.column_labels)]
+        if found.empty or len(known):
+            problem = (
+                f"tasks that the model has: {listing(known)}" if len(known) else "no complete row"
+            )
+            raise ValueError(f"with_tasks() needs rows of new tasks, but found {problem}.")
+        estimate = solver.with_new_tasks(self.estimate, rows.block, as_observed(rows.block))
+        design = replace(self.design, column_labels=self.design.column_labels.append(found))
+        return type(self)(design, self.options, estimate, self.rows)
+
+    def _scheme(self, problem: resampling.Problem) -> Scheme:
+        """Average slopes vary with the tasks that were drawn, so those are resampled."""
+        if not self.estimate.detail.has_average_slopes:
+            return super()._scheme(problem)
+        options = replace(problem.options, rank=self.rank, threshold=None)
+        draw = resampling.with_replacement(problem._replace(options=options), lines="column")
+        return Scheme(draw, keeps_matrix=False, starts_warm=False)
+
+    def _report(self) -> Report:
+        counts = self.estimate.detail.counts
+        fewest = counts.min()
+        rows = f"{fewest:,}" if fewest == counts.max() else f"{fewest:,} to {counts.max():,}"
+        parts = [self._by_task()]
+        notes = list(summary.closed_form_notes(self))
+        if len(self.params):
+            parts.append(summary.coefficients(self, has_errors=True))
+            notes.append(summary.conditional_note())
+        own = summary.Description(
+            title="Multi-Task Regression",
+            data=[
+                Line("Tasks", f"{len(counts):,} ({rows} rows)"),
+                Line("Predictors", f"{len(self.design.row_labels):,}"),
+                *summary.method_lines(self),
+            ],
+            fit=[summary.rsquared_line(self)],
+            full_rank=len(self.estimate.selection.singular_values),
+            sigma_source=f"on {self.df_resid:,.0f} df",
+            parts=parts,
+            notes=notes,
+        )
+        return summary.report(self, own)
+
+    def _by_task(self) -> Section | Line:
+        table = self.task_params
+        if len(table) > _MOST_LISTED:
+            return Line("By task", f"{len(table):,} terms: see .task_params")
+        ranges = np.percentile(table, [0, 50, 100], axis=1).T
+        rows = [
+            [str(name), *map(number, row)] for name, row in zip(table.index, ranges, strict=True)
+        ]
+        return Section(["By task", "Lowest", "Median", "Highest"], rows)

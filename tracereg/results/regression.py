@@ -1,0 +1,467 @@
+"""The results of a reduced-rank regression."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from tracereg.arguments import Seed, check_choice, check_integer, check_size, seed_of
+from tracereg.core.closed_form import at_rank
+from tracereg.core.estimate import Estimate, Factors
+from tracereg.core.rows import Block, weighted
+from tracereg.core.solver import Solver, as_observed
+from tracereg.data.rows import LabelledRows
+from tracereg.data.table import Role
+from tracereg.data.types import UserData
+from tracereg.estimates.least_squares import Covariance
+from tracereg.estimates.regression import RegressionDetail
+from tracereg.formula.new_rows import PREDICTING, Given, read_new
+from tracereg.inference import resampling, sandwich
+from tracereg.inference.influence import influence
+from tracereg.inference.rank_tests import rank_tests
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.projection import Projection, RowProducts
+from tracereg.report import Report
+from tracereg.report.plots import matrices
+from tracereg.report.plots import regression as plots
+from tracereg.results import summary
+from tracereg.results.anova import anova_table
+from tracereg.results.base import Results, Scheme
+from tracereg.results.labelling import Labeller, components, labels_of
+from tracereg.results.prediction import Prediction
+from tracereg.results.regression_plots import residual_plot, triplot
+from tracereg.results.regression_summary import describe
+from tracereg.solvers.projection import passes, solver
+from tracereg.solvers.projection.crossval import tune
+from tracereg.solvers.projection.rules import RULES, degrees_of_freedom, equivalent_threshold
+from tracereg.solvers.projection.spectrum import decompose
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
+    """What `ReducedRankRegression.fit` returns. Its matrix is predictors by responses.
+
+    Examples
+    --------
+    >>> import tracereg as tr
+    >>> results = tr.rsc("Oct + Nov + Dec ~ Jun + Jul + Aug + Sep", tr.datasets.elnino()).fit()
+    >>> results.rank
+    1
+    >>> results.params.shape
+    (5, 3)
+    """
+
+    _MODEL = "regression"
+    _HAS_ONE_RESPONSE = False
+
+    @property
+    def _solver(self) -> Solver[RegressionDetail]:
+        return solver.fit
+
+    @property
+    def _detail(self) -> RegressionDetail:
+        return self.estimate.detail
+
+    def _report(self) -> Report:
+        return summary.report(self, describe(self))
+
+    # The components
+
+    @property
+    def _factors(self) -> Factors:
+        return self.estimate.matrix
+
+    @property
+    def loadings(self) -> pd.DataFrame:
+        """Responses by components: the `column_factors`."""
+        return self.column_factors
+
+    @property
+    def predictor_weights(self) -> pd.DataFrame:
+        """Predictors by components: the `row_factors`."""
+        return self.row_factors
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """Rows by components: the combinations of the predictors that carry the fit."""
+        compute = partial(self._detail.scores, self.estimate.matrix)
+        return self._training("scores").map(partial(self._by_component.on_complete_rows, compute))
+
+    def transform(self, new: UserData, condition: UserData = None) -> pd.DataFrame:
+        """The `scores` of new rows, which are given as to `predict`."""
+        compute = partial(self._detail.scores, self.estimate.matrix)
+        rows = self._new_rows(new, condition, roles=("predictors", "covariates"))
+        return rows.map(partial(self._by_component.on_given_rows, compute))
+
+    @property
+    def _by_component(self) -> Labeller[pd.DataFrame]:
+        return Labeller(components(self.rank))
+
+    @property
+    def ridge(self) -> float:
+        """The ridge penalty, on predictors of unit variance; 0 for least squares."""
+        return self._detail.ridge
+
+    @property
+    def penalties(self) -> pd.Series:
+        """Each predictor's ridge penalty. ``ridge="auto"`` may lower it for the relevant ones."""
+        return pd.Series(self._detail.penalties, self.design.row_labels, name="penalty", copy=True)
+
+    @property
+    def shrinkage(self) -> pd.Series:
+        """The factor on each kept component, which only ``ridge="auto"`` may put below 1."""
+        return pd.Series(self._detail.shrinkage, components(self.rank), name="shrinkage", copy=True)
+
+    # Shares of variance
+
+    @property
+    def rsquared_adj(self) -> float:
+        """`rsquared` less what noise alone would explain; vegan's figure at full rank."""
+        total_df = self.nobs - self.design.intercept
+        df_before = self.nobs - self._detail.unpenalised
+        df_after = df_before - self.df_model / self._detail.responses
+        left_before = 1 - self.rsquared_condition
+        left_after = left_before - self.rsquared
+        return left_before * total_df / df_before - left_after * total_df / df_after
+
+    @property
+    def rsquared_condition(self) -> float:
+        """The share of the total variation that the conditioning terms explain."""
+        return self._detail.shares.by_covariates
+
+    @property
+    def rsquared_by_response(self) -> pd.Series:
+        """The share of each response's variation that the predictors explain; NaN if constant."""
+        shares = self._detail.shares.by_response
+        return pd.Series(shares, self._responses, name="rsquared", copy=True)
+
+    @property
+    def rsquared_by_component(self) -> pd.Series:
+        """What each kept component adds to `rsquared`."""
+        added = np.diff(self.estimate.selection.figures["rsquared"][: self.rank + 1])
+        return pd.Series(added, components(self.rank), name="rsquared")
+
+    @property
+    def explained_variance(self) -> pd.DataFrame:
+        """Each component's share of the variance of the predictors and of the responses.
+
+        Every column counts alike, as dietary-pattern studies report it.
+        """
+        shares = self._detail.shares
+        columns = {"predictors": shares.of_predictors, "responses": shares.of_responses}
+        return pd.DataFrame(columns, components(self.rank))
+
+    @property
+    def df_model(self) -> float:
+        """The exact degrees of freedom of the low-rank part, over all responses.
+
+        In a whitened fit they are its free parameters.
+        """
+        self._covariance("degrees of freedom")
+        k = self._detail.span
+        q = self._detail.responses
+        if self.options.scaling == "whiten":
+            return float(self.rank * (k + q - self.rank))
+        values = self.estimate.selection.singular_values
+        return float(degrees_of_freedom(values, k, q, self.rank)[self.rank])
+
+    @property
+    def _df_mean(self) -> float:
+        return self.df_model + self._detail.unpenalised * self._detail.responses
+
+    @property
+    def _sample_size(self) -> int:
+        return self.nobs * self._detail.responses
+
+    # Coefficients and predictions
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of standard errors."""
+        return self.options.cov_type
+
+    @property
+    def _terms(self) -> pd.Index:
+        return labels_of([*super()._terms, *self.design.row_labels.tolist()])
+
+    def _param_values(self, estimate: Estimate[RegressionDetail]) -> Array:
+        first = len(estimate.coefficients.values)
+        predictors, responses = self.design.shape
+        remedy = "Use .predictor_weights and .loadings, their factors."
+        check_size(first + predictors, responses, "The coefficients", remedy)
+        values = np.empty((first + predictors, responses))
+        values[:first] = estimate.coefficients.values
+        np.matmul(estimate.matrix.left, estimate.matrix.right.T, out=values[first:])
+        return self._without_aliased(values, estimate)
+
+    def _param_variances(self) -> Array:
+        variances = self._detail.param_variances()
+        if variances is None:
+            raise self._no_formula("standard errors")
+        return variances
+
+    def _param_cov(self) -> Array:
+        covariance = self._covariance("standard errors")
+        size = len(self._terms) * len(self._responses)
+        check_size(size, size, "The covariance", "Its diagonal is in .bse.")
+        projection = self._detail.projection
+        residual = None if projection is None else projection.residual
+        if self.cov_type == "nonrobust" and not (
+            residual is None or isinstance(residual, RowProducts)
+        ):
+            return covariance.of_params(residual.T @ residual / self.df_resid)
+        rows = self._training("cov_params()").numbers
+        return sandwich.whole_covariance(covariance, rows, self.cov_type, self.df_resid)
+
+    @property
+    def _t_df(self) -> float:
+        return self._detail.clusters - 1 if self._detail.clusters else self.df_resid
+
+    def _covariance(self, what: str) -> Covariance:
+        if self._detail.covariance is None:
+            raise self._no_formula(what)
+        return self._detail.covariance
+
+    def _no_formula(self, what: str) -> ValueError:
+        if self._detail.holes:
+            reason = "where responses are missing"
+        elif self.ridge:
+            reason = "for a ridge fit"
+        else:
+            reason = "with more predictors than rows, or no residual degrees of freedom"
+        return ValueError(f"There is no formula for {what} {reason}. Use bootstrap().")
+
+    def predict(self, new: UserData = None, condition: UserData = None) -> pd.DataFrame:
+        """Predict the responses.
+
+        Parameters
+        ----------
+        new : DataFrame, mapping or array of shape (rows, predictors), optional
+            New rows; by default the training rows. Columns are matched by name if they have names.
+        condition : DataFrame or array, optional
+            Their conditioning columns, for a model made from arrays.
+
+        Returns
+        -------
+        DataFrame
+            One row for each row of ``new``, NaN where a predictor is missing. Lazy for Dask input.
+        """
+        return self.fittedvalues if new is None else self._predict(self._new_rows(new, condition))
+
+    def get_prediction(
+        self, new: UserData = None, condition: UserData = None, weights: UserData = 1.0
+    ) -> Prediction[pd.DataFrame]:
+        """Predictions with standard errors and intervals, given the rank.
+
+        Parameters
+        ----------
+        new, condition
+            As for `predict`.
+        weights : float, column name or array of shape (rows,)
+            The weights of the new observations, which divide their noise variance.
+
+        Returns
+        -------
+        Prediction
+            Its ``summary_frame()`` has the intervals for the mean and for a new observation.
+        """
+        return self._prediction(
+            None if new is None else self._new_rows(new, condition), new, weights
+        )
+
+    def _new_rows(
+        self, new: UserData, condition: UserData, roles: Sequence[Role] = PREDICTING
+    ) -> LabelledRows:
+        return read_new(self.design, new, {"covariates": Given("condition", condition)}, roles)
+
+    def _mean_variances(self, block: Block) -> Array:
+        if self.cov_type == "nonrobust":
+            return super()._mean_variances(block)
+        if len(block) * self.nobs > sandwich.MAX_PAIRS:
+            raise ValueError(
+                f"Robust intervals set each new row against each training row; the limit is "
+                f"{sandwich.MAX_PAIRS:,} pairs. Pass at most {sandwich.MAX_PAIRS // self.nobs:,} "
+                "rows at a time."
+            )
+        covariance = self._covariance("prediction intervals")
+        rows = self._training("A robust prediction interval").numbers
+        targets = covariance.basis.of_rows(block.design)
+        return sandwich.robust_variances(covariance, rows, self.cov_type, self.df_resid, targets)
+
+    def get_influence(self) -> pd.DataFrame:
+        """The weight of each training row on the fit.
+
+        Returns
+        -------
+        DataFrame
+            ``leverage`` (averaged over responses), ``residual_distance`` (the size of the row's
+            studentized residuals, about 1 for a typical row) and ``cooks_distance``.
+        """
+        covariance = self._covariance("influence")
+        rows = self._training("get_influence()").in_memory("get_influence()")
+        coordinates = weighted(covariance.basis.of_rows(rows.block.design), rows.block.weights)
+        residuals = weighted(self.resid.to_numpy(), rows.block.weights)
+        return pd.DataFrame(influence(covariance, coordinates, residuals), rows.index)
+
+    # Tests and comparisons
+
+    def _projection(self, what: str) -> Projection:
+        if self._detail.holes:
+            raise ValueError(f"{what} needs complete rows. Use bootstrap(), or missing='drop'.")
+        if self._detail.projection is None:
+            self._training(what)
+        assert self._detail.projection is not None
+        return self._detail.projection
+
+    def rank_test(self) -> pd.DataFrame:
+        """Test, for each rank from 0, whether the true rank is higher.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by the rank under the null hypothesis, with the statistic and its ``pvalue``.
+            The first rank that is not rejected is the test's estimate.
+        """
+        if 0 < self._detail.clusters < passes.FEWEST_CLUSTERS:
+            raise ValueError(f"rank_test() needs at least {passes.FEWEST_CLUSTERS} clusters.")
+        table = pd.DataFrame(rank_tests(self._projection("rank_test()"), self.options.scaling))
+        return table.rename_axis("rank")
+
+    def anova(
+        self,
+        by: str | None = None,
+        permutations: int = 999,
+        strata: UserData = None,
+        random_state: Seed = 0,
+        progress: bool = True,
+    ) -> pd.DataFrame:
+        """Permutation tests of the full-rank least-squares fit, with vegan's F statistics.
+
+        Parameters
+        ----------
+        by : {None, "terms", "margin", "axis"}
+            Test the whole model, each term after those before it, each term after all others, or
+            each component.
+        permutations : int
+        strata : column name or array, optional
+            Rows are permuted only within these groups. Without them, a fit with clustered errors
+            flips the signs of whole clusters instead of permuting.
+        random_state : int
+        progress : bool
+            Show a progress bar in a long run.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``df``, ``variance``, ``F`` and ``pvalue``, and a last row for the residual.
+        """
+        check_choice("by", by, (None, "terms", "margin", "axis"))
+        projection = self._projection("anova()")
+        rows = self._training("anova()").in_memory("anova()")
+        if not projection.df:
+            raise ValueError("anova() needs residual degrees of freedom. Use bootstrap().")
+        return anova_table(
+            # Whitening is estimated from the unpermuted residuals, and would favour them.
+            spectrum=decompose(projection, self.options.scaling and "standardize"),
+            coding=self.design["predictors"],
+            rows=rows,
+            rank=self.rank,
+            by=by,
+            strata=strata,
+            permutations=check_integer("permutations", permutations, 0),
+            rng=np.random.default_rng(seed_of(random_state)),
+            progress=progress,
+        )
+
+    def compare_ranks(self, progress: bool = True) -> pd.DataFrame:
+        """The rank that each rule gives the least-squares fit, where the rule applies.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by rule, with its ``rank`` and a ``threshold`` that gives that rank.
+        """
+        projection = self._projection("compare_ranks()")
+        spectrum = decompose(projection, self.options.scaling)
+        choices = {
+            name: rule.choose(spectrum, self.options.sigma)
+            for name, rule in RULES.items()
+            if rule.applies(projection.df, self.options.sigma)
+        }
+        if self.rows is not None and self.nobs > 2:
+            options = replace(self.options, rank="cv", ridge=None, progress=progress)
+            folds = passes.folds(self._training("compare_ranks()").numbers, as_observed, options)
+            choices["cv"] = at_rank(spectrum.values, tune(projection, folds, options).rank)
+        columns = {
+            "rank": [choice.rank for choice in choices.values()],
+            "threshold": [equivalent_threshold(spectrum, choice) for choice in choices.values()],
+        }
+        return pd.DataFrame(columns, pd.Index(list(choices), name="rule"))
+
+    def _scheme(self, problem: resampling.Problem) -> Scheme:
+        covariance = self._detail.covariance
+        block = problem.block
+        if covariance is not None:
+            # The residuals of the full-rank fit hold no signal, whatever rank was chosen.
+            parts = sandwich.weighted_rows(covariance, block, leverage_power=0.5)
+            noise = np.vstack([part.residuals for part in parts])
+            noise = weighted(noise, None if block.weights is None else 1 / block.weights)
+            return Scheme(resampling.wild(problem, self.estimate.predict(block), noise))
+        if self._detail.holes:
+            return super()._scheme(problem)
+        return Scheme(resampling.with_replacement(problem))
+
+    # Plots. Each draws on ``ax``, or on a new figure, and returns the axes.
+
+    def plot_matrix(self, ax: Axes | None = None) -> Axes:
+        """Plot the low-rank coefficients as a heat map."""
+        table = self.matrix.rename_axis(index="Predictor", columns="Response")
+        return matrices.heat_map(table, "Coefficient", ax)
+
+    plot_coefficients = plot_matrix
+
+    def plot_cv(self, ax: Axes | None = None) -> Axes:
+        """Plot the cross-validation error of each rank, with one standard error."""
+        if not self._detail.folds:
+            raise ValueError(
+                "This fit was not cross-validated. Use fit(rank='cv') or ridge='auto'."
+            )
+        return plots.cv_curve(self.selection, ax)
+
+    def plot_loadings(
+        self, components: Sequence[int] | None = None, ax: Axes | None = None
+    ) -> Axes:
+        """Plot each response's loading on these components, by default up to the first four."""
+        chosen = range(1, min(self.rank, 4) + 1) if components is None else components
+        numbers = [check_integer("A component", x, 1, self.rank) for x in chosen]
+        return plots.loadings(self.loadings[numbers], ax)
+
+    def plot_residuals(self, kind: str = "fitted", ax: Axes | None = None) -> Axes:
+        """Plot residuals, each response's at unit variance.
+
+        ``kind`` is "fitted" (against fitted values), "qq" (against normal quantiles) or "leverage"
+        (each row's residual distance against its leverage).
+        """
+        check_choice("kind", kind, ("fitted", "qq", "leverage"))
+        rows = self._training("plot_residuals()").in_memory("plot_residuals()")
+        return residual_plot(self, rows, kind, ax)
+
+    def plot_triplot(
+        self, components: tuple[int, int] = (1, 2), labels: int = 12, ax: Axes | None = None
+    ) -> Axes:
+        """Plot rows, responses and predictors in the plane of two components.
+
+        Rows are placed by their responses. Response arrows are covariances with the components, and
+        predictor arrows correlations; factor levels stand at the centroid of their rows. At rank 1
+        the second axis is the first principal component of the residuals. Only the ``labels``
+        longest arrows of each kind are drawn.
+        """
+        rows = self._training("plot_triplot()").in_memory("plot_triplot()")
+        return triplot(self, rows, components, labels, ax)

@@ -1,0 +1,119 @@
+"""The regression's own part of its summary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tracereg.report import Line, Section, number
+from tracereg.report.content import MAX_COEFFICIENT_ROWS
+from tracereg.report.text import shorten
+from tracereg.results import summary
+from tracereg.solvers.projection.passes import FEWEST_CLUSTERS
+
+if TYPE_CHECKING:
+    from tracereg.results.regression import RegressionResults
+
+# Beyond this ratio of standard deviations, the responses are probably in different units.
+_UNEQUAL = 20
+
+
+def describe(results: RegressionResults) -> summary.Description:
+    detail = results.estimate.detail
+    if results.df_resid:
+        sigma_source = f"on {detail.noise_df:,} df"
+    else:
+        sigma_source = "(held-out error)" if detail.folds else "(beyond the cut)"
+    adjusted = "" if detail.covariance is None else f" (adjusted {results.rsquared_adj:.3f})"
+    label = "Mean R2" if results.options.scaling else "R2"
+    coefficients = _coefficients(results)
+    notes = [*_rank_notes(results), *_response_notes(results)]
+    if isinstance(coefficients, Section) and detail.covariance is not None:
+        kind = "" if results.cov_type == "nonrobust" else f" ({results.cov_type})"
+        notes.insert(0, summary.conditional_note(kind))
+    return summary.Description(
+        title="Reduced-Rank Regression",
+        data=list(_data_facts(results)),
+        fit=[Line(label, f"{results.rsquared:.3f}{adjusted}")],
+        full_rank=len(results.estimate.selection.singular_values),
+        sigma_source=sigma_source,
+        parts=[*_by_response(results), coefficients],
+        notes=notes,
+    )
+
+
+def _data_facts(results: RegressionResults) -> Iterator[Line]:
+    detail = results.estimate.detail
+    predictors, responses = results.design.shape
+    holes = f" ({detail.holes:,} cells missing)" if detail.holes else ""
+    yield Line("Responses", f"{responses:,}{holes}")
+    spanned = f" (span {detail.span:,})" if detail.span < predictors else ""
+    yield Line("Predictors", f"{predictors:,}{spanned}")
+    if "covariates" in results.design:
+        count = len(results.design.names("covariates"))
+        yield Line("Conditions", f"{count:,} (R2 {results.rsquared_condition:.3f})")
+    if detail.clusters:
+        yield Line("Clusters", f"{detail.clusters:,}")
+    if results.options.scaling:
+        yield Line("Scaling", results.options.scaling)
+    if detail.ridge:
+        extras = ", adapted" if (detail.penalties != detail.ridge).any() else ""
+        extras += ", soft" if (detail.shrinkage < 1).any() else ""
+        yield Line("Ridge", number(detail.ridge, 3) + extras)
+
+
+def _by_response(results: RegressionResults) -> Iterator[Line]:
+    shares = results.estimate.detail.shares.by_response
+    names = results.design.column_labels
+    if not results.rank or len(shares) < 2:
+        return
+    low, high = (
+        f"{shares[position]:.2f} ({shorten(str(names[int(position)]), 12)})"
+        for position in (np.nanargmin(shares), np.nanargmax(shares))
+    )
+    yield Line("R2 by response", f"min {low}, median {np.nanmedian(shares):.2f}, max {high}")
+
+
+def _coefficients(results: RegressionResults) -> Section | Line:
+    predictors, responses = results.design.shape
+    terms = len(results.estimate.coefficients.values) + predictors
+    has_errors = results.estimate.detail.covariance is not None
+    if 0 < terms * responses <= MAX_COEFFICIENT_ROWS:
+        return summary.coefficients(results, has_errors)
+    more = ".coef_table()" if has_errors else ".bootstrap()"
+    return Line("Coefficients", f"{terms:,} x {responses:,}: see .params, .loadings and {more}")
+
+
+def _rank_notes(results: RegressionResults) -> Iterator[str]:
+    detail = results.estimate.detail
+    options = results.options
+    if 0 < detail.clusters < FEWEST_CLUSTERS:
+        yield "With so few clusters, errors are rough and the rank rule ignores the clusters."
+    if options.needs_evidence:
+        chosen = "the rank and a ridge penalty" if options.ridge == "auto" else "the rank"
+        yield f"No residual degrees of freedom: cross-validation chose {chosen}. R2 flatters."
+    elif not detail.ridge and not detail.holes and detail.span > max(results.df_resid / 5, 5):
+        yield "The predictors are many for the rows: ridge='auto' should predict better."
+    if options.fixed_rank is not None:
+        return
+    if not results.rank:
+        yield "Rank 0: no combination of the predictors stands out from the noise."
+    elif results.rank == len(results.estimate.selection.singular_values) > 1 and not detail.ridge:
+        yield "The rank is the highest possible, so this is ordinary least squares."
+
+
+def _response_notes(results: RegressionResults) -> Iterator[str]:
+    deviations = results.estimate.detail.shares.deviations
+    responses = results.design.column_labels
+    if not deviations.all():
+        yield f"Constant responses: {summary.names(responses[deviations == 0])}."
+    if results.options.scaling or not deviations.any():
+        return
+    ratio = deviations.max() / np.quantile(deviations[deviations > 0], 0.5, method="lower")
+    if ratio > _UNEQUAL:
+        yield (
+            f"{summary.names([responses[int(deviations.argmax())]])} varies {ratio:,.0f} times as "
+            "much as other responses and dominates. If the units differ, use scaling='standardize'."
+        )

@@ -1,0 +1,137 @@
+"""What every summary says, and where each model adds its own lines."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracereg.arguments import listing
+from tracereg.core.convergence import shortcomings
+from tracereg.core.estimate import D, Figure, Selection
+from tracereg.data.rows import Labelled
+from tracereg.report import Line, Report, Section, coefficient_section, number, spectrum_section
+from tracereg.report.text import shorten
+from tracereg.results.base import Results
+from tracereg.results.labelling import flat, term_index
+
+# Of these figures, the first that is known stands beside the singular values.
+_EVIDENCE: dict[Figure, str] = {
+    "threshold": "Threshold",
+    "cv_error": "CV error",
+    "log_evidence": "Log evidence",
+    "criterion": "Criterion",
+}
+
+
+@dataclass(frozen=True)
+class Description:
+    """A model's own part of its summary. ``data`` and ``fit`` end the two columns of facts."""
+
+    title: str
+    data: Sequence[Line]
+    fit: Sequence[Line]
+    full_rank: int
+    sigma_source: str = ""
+    parts: Sequence[Section | Line] = ()
+    notes: Sequence[str] = ()
+    shows_spectrum: bool = True
+
+
+def report(results: Results[D, Labelled], own: Description) -> Report:
+    status = results.estimate.status
+    selection = results.estimate.selection
+    weighted = ", weighted" if "weights" in results.design else ""
+    observations = Line("Observations", f"{status.nobs:,} ({status.dropped:,} dropped{weighted})")
+    facts = [
+        Line("Rank", f"{results.rank} of {own.full_rank:,}"),
+        Line("Chosen by", selection.chosen_by),
+    ]
+    if np.isfinite(results.sigma):
+        source = own.sigma_source if results.options.sigma is None else "(given)"
+        facts.append(Line("Noise sigma", f"{number(results.sigma)} {source}".strip()))
+        facts.append(Line("Noise level", number(results.noise_level)))
+    shows_spectrum = own.shows_spectrum and len(selection.singular_values)
+    return Report(
+        title=own.title,
+        formula=results.design.formula,
+        left=[observations, *own.data],
+        right=[*facts, *own.fit],
+        parts=[*([_spectrum(selection)] if shows_spectrum else []), *own.parts],
+        notes=[*shortcomings(status), *_rank_notes(results), *_aliasing_notes(results), *own.notes],
+    )
+
+
+def _spectrum(selection: Selection) -> Section:
+    figures = selection.figures
+    known = [name for name in _EVIDENCE if name in figures and np.isfinite(figures[name][1:]).any()]
+    return spectrum_section(
+        values=selection.singular_values,
+        rank=selection.rank,
+        columns={_EVIDENCE[name]: figures[name][1:] for name in known[:1]},
+        shares=np.diff(figures["rsquared"]) if "rsquared" in figures else None,
+        cut_label="threshold" if "threshold" in known else f"rank {selection.rank}",
+    )
+
+
+def method_lines(results: Results[D, Labelled]) -> list[Line]:
+    """For the models that have two methods."""
+    steps = f", {results.iterations:,} iterations" if results.iterations else ""
+    return [Line("Method", results.method + steps)]
+
+
+def rsquared_line(results: Results[D, Labelled], label: str = "R2") -> Line:
+    return Line(label, "undefined" if np.isnan(results.rsquared) else f"{results.rsquared:.3f}")
+
+
+def coefficients(results: Results[D, Labelled], has_errors: bool) -> Section | Line:
+    if has_errors:
+        return coefficient_section(results.coef_table())
+    params = results.params
+    return coefficient_section(term_index(params).to_frame(False).assign(estimate=flat(params)))
+
+
+def conditional_note(kind: str = "") -> str:
+    return f"Standard errors{kind} are conditional on the rank; see .bootstrap()."
+
+
+def closed_form_notes(results: Results[D, Labelled]) -> Iterator[str]:
+    if results.options.is_spectral and results.rank and results.rsquared < 0:
+        yield (
+            "The closed form fits worse than a constant: the design may not have the distribution "
+            "that it assumes. The default method assumes none."
+        )
+
+
+def names(labels: Iterable[Hashable]) -> str:
+    return listing((shorten(str(label), 24) for label in labels), most=4)
+
+
+def _rank_notes(results: Results[D, Labelled]) -> Iterator[str]:
+    asked = results.options.fixed_rank
+    if asked is not None and asked > results.rank:
+        yield f"Rank {asked} was asked for, but the data support only {results.rank}."
+
+
+def _aliasing_notes(results: Results[D, Labelled]) -> Iterator[str]:
+    design = results.design
+    aliased = sorted(results.estimate.aliased.items())
+    columns = design.names("covariates").append(design.names("predictors"))
+    without_columns = [
+        name
+        for coding in design.codings.values()
+        if not coding.widths.all()
+        for name, width in zip(coding.term_names, coding.widths, strict=True)
+        if not width
+    ]
+    absorbed = [columns[column] for column, on in aliased if not on] + without_columns
+    if absorbed:
+        yield f"Constant or absorbed by other terms, so left out: {names(absorbed)}."
+    collinear = [
+        f"{names([columns[column]])} (with {names(columns[list(on)])})"
+        for column, on in aliased
+        if on
+    ]
+    if collinear:
+        yield f"Collinear, so left out: {listing(collinear, most=3)}."

@@ -1,0 +1,1 @@
+"""Matrix completion: alternating regressions on the observed cells."""

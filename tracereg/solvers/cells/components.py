@@ -1,0 +1,221 @@
+"""Adding components that the residuals show, and dropping those that the data do not support."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from tracereg.core.estimate import Factors
+from tracereg.estimates.table import FACTORS, ROW_EFFECT
+from tracereg.linalg.arrays import Array, Mask
+from tracereg.linalg.grid import Matrix
+from tracereg.linalg.lowrank import LowRank, rank_at, svd, svd_of_product
+from tracereg.linalg.packed import PackedGaussians
+from tracereg.linalg.rotation import Rotation, rotation
+from tracereg.solvers.cells.sweep import NOISE_FLOOR, State, Table
+
+# Tuned on the tables of benchmarks.completion_accuracy.
+_POWER_STEPS = 2
+_SPARE_DIRECTIONS = 4
+# A candidate must reach this share of the noise's edge. Power iteration underestimates singular
+# values, and a poor candidate is soon dropped.
+_CANDIDATE_MARGIN = 0.95
+# A strong component that is not yet fitted scatters sampling noise past the edge. So a candidate
+# must also reach this share of the strongest, or else this multiple of the edge.
+_SHARE_OF_STRONGEST = 1 / 3
+_SURE_MULTIPLE = 1.5
+# A component is dropped at this fraction of the least share of signal that can sustain it.
+_FADED = 0.25
+# The ratio of variances that counts as a gap in the spectrum.
+_GAP = 8.0
+# In a table without noise, a component can form around one row that the early sweeps fitted badly,
+# and then it keeps that row's error in place. One that lies mostly in a single row is therefore
+# dropped unless its variance exceeds this.
+_LEAST_VARIANCE_IN_ONE_ROW = 1e-6
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Residuals divided by their noise and rescaled for the cells seen in each row and column.
+
+    ``diag(row_scale) @ A @ diag(column_scale)`` puts a standardised table A on the same scale.
+    ``edge`` is the largest singular value that residuals of this size have if they are noise.
+    """
+
+    matrix: Matrix
+    row_scale: Array
+    column_scale: Array
+    edge: float
+    column_norms: Array
+
+    @classmethod
+    def of(cls, table: Table, state: State) -> Residuals:
+        cells, grid = table.cells, table.cells.grid
+        rows, columns = grid.row_sums(cells.weight), cells.column_weights
+        row_scale, column_scale = np.sqrt(rows / rows.mean()), np.sqrt(columns / columns.mean())
+        values = cells.weight * state.resid / (rows.mean() / len(columns))
+        values /= row_scale[grid.row]
+        values /= (column_scale * np.sqrt(state.noise))[grid.column]
+        norms = np.sqrt(grid.column_sums(values**2))
+        edge = np.linalg.norm(norms) * (len(rows) ** -0.5 + len(columns) ** -0.5)
+        return cls(
+            matrix=grid.matrix(values),
+            row_scale=row_scale,
+            column_scale=column_scale / np.sqrt(state.noise),
+            edge=float(edge),
+            column_norms=norms,
+        )
+
+    def leading(self, count: int) -> LowRank:
+        """Approximate leading singular triplets, by block power iteration."""
+        width = min(count + _SPARE_DIRECTIONS, len(self.row_scale), len(self.column_scale))
+        # A start drawn from the data, not from a generator, is blind to the order of the columns.
+        phases = self.column_norms / (self.column_norms.mean() or 1.0)
+        right = np.cos(np.outer(phases, 1000.0 * np.arange(1, width + 1)))
+        for _ in range(_POWER_STEPS + 1):
+            right = np.linalg.qr(self.matrix.T @ (self.matrix @ right))[0]
+        core = svd(self.matrix @ right)
+        return LowRank(core.left, core.values, right @ core.right).truncate(count)
+
+
+def grow(table: Table, state: State, most: int, least: int = 0) -> State:
+    """Threshold the residuals' singular values, as the closed form does, and add what passes."""
+    if not most:
+        return state
+    residuals = Residuals.of(table, state)
+    found = residuals.leading(most)
+    beside_strongest = min(_SHARE_OF_STRONGEST * found.values[0], _SURE_MULTIPLE * residuals.edge)
+    threshold = max(_CANDIDATE_MARGIN * residuals.edge, beside_strongest)
+    found = found.truncate(max(rank_at(found.values, threshold), least))
+    if not found.rank:
+        return state
+    sizes = np.maximum(found.values, np.sqrt(NOISE_FLOOR)) / np.sqrt(len(found.left))
+    return _with_factors(state, found.right * sizes / residuals.column_scale[:, None])
+
+
+def resumed(table: Table, state: State, start: Factors, most: int) -> State:
+    """A state of rank 0 with the leading column factors of an earlier fit."""
+    found = svd_of_product(start.left, start.right / table.units.scale[:, None])
+    found = found.truncate(min(most, rank_at(found.values, np.sqrt(NOISE_FLOOR))))
+    return _with_factors(state, found.right * found.values / np.sqrt(len(found.left)))
+
+
+def _with_factors(state: State, factors: Array) -> State:
+    """More column factors; the rows get theirs in the next sweep."""
+    priors, columns, added = state.priors, state.columns, factors.shape[1]
+    mean = np.hstack([columns.mean, factors])
+    cov = np.zeros((len(mean), mean.shape[1] * (mean.shape[1] + 1) // 2))
+    cov[:, : columns.cov.shape[1]] = columns.cov
+    priors = replace(
+        priors,
+        row_mean=np.concatenate([priors.row_mean, np.zeros(added)]),
+        row_cov=block_diag(priors.row_cov, np.eye(added)),
+        factor_mean=np.concatenate([priors.factor_mean, np.zeros(added)]),
+        factor_cov=block_diag(priors.factor_cov, np.diag(np.mean(factors**2, axis=0))),
+    )
+    return replace(state, columns=PackedGaussians.of(mean, cov), priors=priors)
+
+
+def principal_axes(state: State) -> Rotation:
+    return rotation(state.priors.row_cov[FACTORS, FACTORS], state.priors.factor_cov)
+
+
+def sustained(table: Table, state: State, axes: Rotation) -> Mask:
+    """Which components still have means that are large for their second moments.
+
+    In a full m1 x m2 table, no component at a fixed point has less than
+    sqrt(m1 m2) / (sqrt(m1) + sqrt(m2))^2 of its second moment in its means.
+    """
+    grid = table.cells.grid
+    left, right = (_row_factors(state) @ axes.left) ** 2, (_column_factors(state) @ axes.right) ** 2
+    least = np.sqrt(grid.shape[0] * grid.shape[1]) / np.sqrt(grid.shape).sum() ** 2
+    signal = (grid.row_counts @ left) * (grid.column_counts @ right) / len(grid.row) ** 2
+    # Among few rows, one may hold most of a real component by chance.
+    in_one_row = left.max(axis=0) > max(0.5, 10 / len(left)) * left.sum(axis=0)
+    floor = np.where(in_one_row, _LEAST_VARIANCE_IN_ONE_ROW, NOISE_FLOOR)
+    return (signal > _FADED * least * axes.variances) & (axes.variances > floor)
+
+
+def log_evidence(state: State, axes: Rotation) -> Array:
+    """For each component, an approximate log Bayes factor given all the others.
+
+    In coordinates in which both priors are standard normal, let m and v be the posterior means
+    and variances of a component's entries. The longer side, whose posteriors depend on one another
+    more, is integrated out exactly: by the Savage-Dickey ratio it gains Σ (m²/v + log v) / 2. The
+    shorter side pays its divergence from the prior, which at convergence is −Σ log v / 2.
+    """
+    whitened = axes.right / np.sqrt(np.maximum(axes.variances, NOISE_FLOOR**2))
+    row_variances = _variances(state.rows, axes.left)
+    column_variances = _variances(state.columns, whitened)
+    if len(row_variances) > len(column_variances):
+        means, long, short = _row_factors(state) @ axes.left, row_variances, column_variances
+    else:
+        means, long, short = _column_factors(state) @ whitened, column_variances, row_variances
+    return (np.sum(means**2 / long + np.log(long), axis=0) + np.log(short).sum(axis=0)) / 2
+
+
+def _variances(side: PackedGaussians, axes: Array) -> Array:
+    directions = np.vstack([np.zeros((2, axes.shape[1])), axes])
+    return np.maximum(side.variances(directions), NOISE_FLOOR**2)
+
+
+def supported(state: State, axes: Rotation) -> Mask:
+    """Which components to keep in the end.
+
+    Those without evidence are chance if a gap parts them from the rest. Without a gap they
+    continue a slowly decaying spectrum, and help to predict.
+    """
+    keep = log_evidence(state, axes) > 0
+    if keep.any() and not keep.all():
+        keep |= _GAP * axes.variances[~keep].max() > axes.variances[keep].min()
+    return keep
+
+
+def restricted(state: State, axes: Rotation, rows_too: bool = False) -> State:
+    """The state on the given axes, with the columns' mean factors moved into the row effects.
+
+    The rows are left as they are unless ``rows_too``, since a sweep begins by replacing them.
+    """
+    priors = state.priors
+    left, right = block_diag(np.eye(2), axes.left), block_diag(np.eye(2), axes.right)
+    left[FACTORS, ROW_EFFECT] = priors.factor_mean
+    right[ROW_EFFECT, FACTORS] = -priors.factor_mean @ axes.right
+    priors = replace(
+        priors,
+        row_mean=priors.row_mean @ left,
+        row_cov=left.T @ priors.row_cov @ left,
+        factor_mean=np.zeros(len(axes.variances)),
+        factor_cov=np.diag(axes.variances),
+    )
+    rows = state.rows.mapped(left) if rows_too else state.rows
+    return replace(state, rows=rows, columns=state.columns.mapped(right), priors=priors)
+
+
+class Spectrum(NamedTuple):
+    values: Array
+    edge: float
+
+
+def spectrum(table: Table, state: State) -> Spectrum:
+    """Leading singular values of the low-rank part plus the residuals, and the noise's edge.
+
+    Both are in units of the noise. Adding the residuals undoes the shrinkage of the components.
+    """
+    residuals = Residuals.of(table, state)
+    left = _row_factors(state) * residuals.row_scale[:, None]
+    right = _column_factors(state) * residuals.column_scale[:, None]
+    basis = np.linalg.qr(np.hstack([right, residuals.leading(_SPARE_DIRECTIONS).right]))[0]
+    projected = left @ (right.T @ basis) + residuals.matrix @ basis
+    return Spectrum(np.linalg.svd(projected, compute_uv=False), residuals.edge)
+
+
+def _row_factors(state: State) -> Array:
+    return (state.rows.mean - state.priors.row_mean)[:, FACTORS]
+
+
+def _column_factors(state: State) -> Array:
+    columns = state.columns.mean
+    return columns[:, FACTORS] - columns[:, ROW_EFFECT, None] * state.priors.factor_mean

@@ -1,0 +1,170 @@
+"""Coefficients of ordinary covariates, estimated jointly with the effects and the factors.
+
+Only what the effects leave of the covariates X is used, as in a fixed-effects regression. Let M be
+what is left of X after the factors' regressions too, W the weights and r the residuals.
+
+A debiasing step, (M'WM)⁻¹ M'Wr,
+    is the usual one. It makes the residuals orthogonal to what the factors cannot absorb, so that
+    their shrinkage does not bias the coefficients. It fails for a covariate that a factor can
+    imitate, such as some treatment dummies, of which M holds almost nothing.
+An ascent step, (X'WM)⁻¹ X'Wr,
+    is for those. It climbs the same bound as the factors, whose prior then identifies them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tracereg.estimates.table import COLUMN_EFFECT, FACTORS
+from tracereg.linalg.arrays import Array, Mask
+from tracereg.linalg.packed import PackedGaussians, unpack
+from tracereg.solvers.cells.additive import Within, remove_effects
+from tracereg.solvers.cells.sweep import Response, State, Table, row_update
+
+# Tuned on the panels of benchmarks.completion_accuracy.
+# How often both sides' regressions are applied to find M.
+_PASSES = 3
+# Below this fraction of what is usually left of a covariate, factor and coefficient drift together.
+_LEAST_LEFT = 0.1
+
+
+@dataclass(frozen=True)
+class Step:
+    """A change of the coefficients, their covariance, and the state that makes room for it.
+
+    ``absorbed`` marks the covariates that the factors have nearly absorbed.
+    """
+
+    change: Array
+    cov: Array
+    state: State
+    absorbed: Mask
+
+    @property
+    def length(self) -> float:
+        """In standard errors."""
+        return float(np.max(np.abs(self.change) / np.sqrt(self.cov.diagonal())))
+
+
+def ascent_step(table: Table, within: Within, response: Response, state: State) -> Step:
+    """A Gauss-Newton step in which both sides give up what they hold of the covariates.
+
+    The state must carry the noise with which its columns were updated.
+    """
+    if not state.rank:
+        return _least_squares_step(table, within, state)
+    rows = row_update(table, response, state)
+    smoother = _Smoother.of(table, replace(state, rows=replace(state.rows, cov=rows.cov)))
+    exog, in_columns = smoother.without_effects(within)
+    first, by_column = smoother.by_columns(exog)
+    rest, weight = smoother.by_rows(first), smoother.weight
+    # The columns were updated last; what the rows have yet to do is no work for the coefficients.
+    pending = table.cells.grid.products(rows.mean - state.rows.mean, state.columns.mean)
+    gradient = exog @ (weight * state.resid) - first @ (weight * pending)
+    curvature = (exog * weight) @ first.T - (first * weight) @ (first - rest).T
+    cov = smoother.inverse(curvature, exog)
+    return _moved(state, cov @ gradient, cov, rest, in_columns + by_column)
+
+
+def debiasing_step(table: Table, within: Within, state: State, free: Mask) -> Step:
+    """Regress the residuals on what the factors leave of the ``free`` covariates."""
+    if not state.rank:
+        return _least_squares_step(table, within, state)
+    smoother = _Smoother.of(table, state)
+    exog, in_columns = smoother.without_effects(within)
+    rest, weight, change = exog, smoother.weight, np.zeros(len(free))
+    for _ in range(_PASSES):
+        rest, by_column = smoother.by_columns(smoother.by_rows(rest))
+        in_columns += by_column
+    products = (rest * weight) @ rest.T
+    inverse = smoother.inverse(products[np.ix_(free, free)], exog[free])
+    change[free] = inverse @ (rest[free] @ (weight * state.resid))
+    cov = smoother.inverse(products, exog)
+    left = _inverse((exog * weight) @ exog.T).diagonal() / cov.diagonal()
+    is_absorbed = left < _LEAST_LEFT * _left_of_noise(table, state.rank)
+    return replace(_moved(state, change, cov, rest, in_columns), absorbed=is_absorbed)
+
+
+def _left_of_noise(table: Table, rank: int) -> float:
+    """The share that factors of this rank would leave of a covariate without any structure."""
+    grid = table.cells.grid
+    return max(1 - rank * (sum(grid.shape) - rank) / len(grid.row), 0.0)
+
+
+def _least_squares_step(table: Table, within: Within, state: State) -> Step:
+    """At rank 0 the coefficients are the within estimator's, whatever the columns' noise."""
+    cells, scale = table.cells, table.units.scale
+    exog, weighted = within.exog.T, within.exog.T * cells.weight
+    bread = _inverse(weighted @ within.exog)
+    cov = bread @ (weighted * (state.noise * scale**2)[cells.grid.column]) @ within.exog @ bread
+    change = bread @ (weighted @ (state.resid * scale[cells.grid.column]))
+    in_columns = np.zeros((len(exog), *state.columns.mean.shape))
+    in_columns[:, :, COLUMN_EFFECT] = within.column_parts.T / scale
+    return _moved(state, change, cov, exog / scale[cells.grid.column], in_columns)
+
+
+def _moved(state: State, change: Array, cov: Array, rest: Array, in_columns: Array) -> Step:
+    """The rows need no change, since a sweep begins by replacing them."""
+    mean = state.columns.mean - np.tensordot(change, in_columns, 1)
+    columns = PackedGaussians.of(mean, state.columns.cov)
+    moved = replace(state, columns=columns, resid=state.resid - change @ rest)
+    return Step(change, cov, moved, np.zeros(len(change), bool))
+
+
+def _inverse(matrix: Array) -> Array:
+    sizes = np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
+    return np.linalg.inv((matrix + matrix.T) / (2 * sizes)) / sizes
+
+
+class _Remainder(NamedTuple):
+    """What a regression leaves of the covariates, and its coefficients in the columns' vectors."""
+
+    rest: Array
+    in_columns: Array
+
+
+@dataclass(frozen=True)
+class _Smoother:
+    """Each side's regression, applied to standardised covariates (covariates, observations)."""
+
+    table: Table
+    state: State
+    weight: Array
+
+    @classmethod
+    def of(cls, table: Table, state: State) -> _Smoother:
+        return cls(table, state, table.cells.weight / state.noise[table.cells.grid.column])
+
+    def without_effects(self, within: Within) -> _Remainder:
+        """What the effects leave at the current noise levels, and the columns' share."""
+        cells, scale = self.table.cells, self.table.units.scale
+        weight = self.weight / scale[cells.grid.column] ** 2
+        weighted = replace(cells, weight=weight / weight.max())
+        parts = [remove_effects(weighted, x, self.table.effects) for x in within.exog.T]
+        in_columns = np.zeros((len(parts), *self.state.columns.mean.shape))
+        levels = within.column_parts.T + [part.level + part.columns for part in parts]
+        in_columns[:, :, COLUMN_EFFECT] = levels * self.table.effects.columns / scale
+        rest = np.array([part.rest for part in parts]) / scale[cells.grid.column]
+        return _Remainder(rest, in_columns)
+
+    def by_rows(self, exog: Array) -> Array:
+        grid, columns = self.table.cells.grid, self.state.columns.mean
+        sums = np.array([grid.matrix(self.weight * x) @ columns for x in exog])
+        fitted = np.einsum("gij,qgj->qgi", unpack(self.state.rows.cov), sums)
+        return exog - [grid.products(rows, columns) for rows in fitted]
+
+    def by_columns(self, exog: Array) -> _Remainder:
+        grid, rows = self.table.cells.grid, self.state.rows.mean
+        sums = np.array([grid.matrix(self.weight * x).T @ rows for x in exog])
+        fitted = np.einsum("gij,qgj->qgi", unpack(self.state.columns.cov), sums)
+        return _Remainder(exog - [grid.products(rows, columns) for columns in fitted], fitted)
+
+    def inverse(self, curvature: Array, exog: Array) -> Array:
+        """The covariance, under a weak prior: a change is unlikely to explain more variance than
+        the factors and the noise have together."""
+        priors = self.state.priors
+        signal = np.sum(priors.row_cov[FACTORS, FACTORS] * priors.factor_cov) * self.weight.sum()
+        return _inverse(curvature + (exog * self.weight) @ exog.T / (signal + len(self.weight)))

@@ -1,0 +1,139 @@
+"""Using a fitted table: new rows, posterior draws, and whole tables with their holes filled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from tracereg.arguments import check_size
+from tracereg.core.estimate import Estimate
+from tracereg.core.rows import Block
+from tracereg.core.solver import Working, as_observed
+from tracereg.estimates.table import UNSEEN, Side, TableDetail
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.columns import Columns, chunks
+from tracereg.linalg.packed import PackedGaussians, unpack
+from tracereg.solvers.cells.cells import Cells
+from tracereg.solvers.cells.sweep import row_posteriors
+
+TableEstimate: TypeAlias = Estimate[TableDetail]
+
+USE_PREDICT = "Ask predict() for the cells that you need."
+
+
+def for_new_rows(estimate: TableEstimate, block: Block) -> TableEstimate:
+    """The same columns with the rows of this block, each fitted to its own cells alone."""
+    detail = estimate.detail
+    cells = Cells.of(block, as_observed(block))
+    grid = cells.grid
+    values = cells.value - detail.covariate_part(estimate.coefficients, cells.positions())
+    standardised = (values - detail.centre[grid.column]) / detail.scale[grid.column]
+    known = detail.rows.posteriors
+    assert estimate.noise.by_column is not None
+    rows = row_posteriors(
+        weights=grid.matrix(cells.weight),
+        weighted=grid.matrix(cells.weight * standardised),
+        columns=PackedGaussians.of(detail.columns.mean[:-1], detail.columns.posteriors.cov[:-1]),
+        noise=(estimate.noise.by_column / detail.scale**2)[:-1],
+        prior_mean=known.mean[UNSEEN],
+        prior_cov=unpack(known.cov[UNSEEN]),
+    )
+    connected = np.full(grid.shape[0] + 1, -1)
+    np.maximum.at(connected, grid.row, detail.columns.block[grid.column])
+    side = Side(
+        mean=np.vstack([rows.mean, known.mean[UNSEEN]]),
+        cov=np.vstack([rows.cov, known.cov[UNSEEN]]),
+        block=connected,
+        blank=(connected < 0) & detail.rows.blank[UNSEEN],
+    )
+    return replace(estimate, detail=replace(detail, rows=side))
+
+
+def sampler(estimate: TableEstimate, rng: np.random.Generator) -> Callable[[Block], Array]:
+    """Draws observations of any cells, all from one draw of the posterior."""
+    detail = estimate.detail
+    drawn_detail = replace(detail, rows=detail.rows.drawn(rng), columns=detail.columns.drawn(rng))
+    values, cov = estimate.coefficients
+    assert cov is not None
+    # The intercept is in the effects, and an aliased covariate has no variance.
+    free = np.arange(len(values) - len(detail.covariate_centre), len(values))
+    free = free[cov.diagonal()[free] > 0]
+    values = values.copy()
+    values[free, 0] += np.linalg.cholesky(cov[np.ix_(free, free)]) @ rng.standard_normal(len(free))
+    coefficients = estimate.coefficients._replace(values=values)
+    drawn = replace(estimate, detail=drawn_detail, coefficients=coefficients)
+
+    def observe(cells: Block) -> Array:
+        variances = drawn.noise.variances(cells)
+        # Between blocks, all that the factors could add counts as noise.
+        apart = detail.between_blocks(cells)
+        if len(apart):
+            variances[apart] += drawn.variances(cells.take(apart))
+        return drawn.predict(cells) + np.sqrt(variances) * rng.standard_normal(variances.shape)
+
+    return observe
+
+
+def filled_table(
+    observed: Block, unobserved: Block | None, fill: Callable[[Block], Array]
+) -> Array:
+    """``unobserved`` has the covariates of holes, in a model that needs them."""
+    table = _observed_table(observed)
+    for holes in _holes(table) if unobserved is None else [_holes_among(unobserved, table)]:
+        table[holes.row, holes.column] = fill(holes)[:, 0]
+    return table
+
+
+def _observed_table(block: Block) -> Array:
+    """NaN in the holes, and the weighted mean where a cell was observed more than once."""
+    check_size(*block.shape, "The completed table", USE_PREDICT)
+    cells = Cells.of(block, Working(block.response, block.weights))
+    grid = cells.grid
+    table = np.full(grid.shape, np.nan)
+    table[grid.row, grid.column] = cells.value
+    if grid.repeats.any():
+        first = np.flatnonzero(~grid.repeats)
+        sums = np.add.reduceat(cells.weight * cells.value, first)
+        means = sums / np.add.reduceat(cells.weight, first)
+        is_repeated = np.diff(first, append=len(grid.row)) > 1
+        table[grid.row[first[is_repeated]], grid.column[first[is_repeated]]] = means[is_repeated]
+    return table
+
+
+def _holes(table: Array) -> Iterator[Block]:
+    """In batches, so that their indices never outweigh the table."""
+    height, width = table.shape
+    for rows in chunks(height, width):
+        row, column = np.nonzero(np.isnan(table[rows]))
+        yield Block.of_cells((height, width), row + rows.start, column)
+
+
+def _holes_among(given: Block, table: Array) -> Block:
+    is_hole = np.isnan(table)
+    holes = given.take(np.flatnonzero(is_hole[given.row, given.column]))
+    is_hole[given.row, given.column] = False
+    if is_hole.any():
+        raise ValueError(
+            f"The covariates are not known for {is_hole.sum():,} of the holes. Give them in the "
+            "data, with a missing response, or ask predict() for the cells that you need."
+        )
+    return holes
+
+
+def whole_row(observed: Block, unobserved: Block | None, row: int) -> Block:
+    """One row's cells in the order of the columns, as far as their covariates are known."""
+    width = observed.shape[1]
+    if unobserved is None:
+        return Block.of_cells(observed.shape, np.full(width, row), np.arange(width))
+    parts = observed, unobserved.take(np.flatnonzero(unobserved.row == row))
+    column, first = np.unique(np.concatenate([x.column_codes for x in parts]), return_index=True)
+    covariates = np.vstack([x.covariates.dense() for x in parts])[first]
+    offsets = [x.offset for x in parts if x.offset is not None]
+    return replace(
+        Block.of_cells(observed.shape, np.full(len(column), row), column),
+        covariates=Columns.of(covariates),
+        offset=np.concatenate(offsets)[first] if offsets else None,
+    )

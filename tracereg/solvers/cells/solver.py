@@ -1,0 +1,175 @@
+"""Matrix completion: ``y_ij = effects + covariates @ params + A_ij + noise`` on observed cells.
+
+The default method runs the `iteration` on the lines that have cells and vary, and then puts the
+others back. The closed form is in `spectral`.
+"""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+
+from tracereg.core.closed_form import GIVEN_RANK, Choice
+from tracereg.core.estimate import Estimate, Factors, Selection
+from tracereg.core.options import Options
+from tracereg.core.rows import Rows
+from tracereg.core.solver import WorkingRule
+from tracereg.estimates.table import COLUMN_EFFECT, FACTORS, ROW_EFFECT, Side, TableDetail
+from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.grid import Grid
+from tracereg.linalg.packed import pack
+from tracereg.linalg.threads import serial_blas
+from tracereg.solvers.cells import components
+from tracereg.solvers.cells.cells import EFFECTS, Cells
+from tracereg.solvers.cells.iteration import Solution, affordable_rank, solve
+from tracereg.solvers.cells.outcome import TableFit, complete_estimate
+from tracereg.solvers.cells.spectral import threshold_cells
+from tracereg.solvers.cells.sweep import NOISE_FLOOR
+
+# Tuned on the real tables of benchmarks.completion_accuracy.
+# Fewer equal values than this, in a mostly empty column, may be chance, as with ratings.
+_SURELY_CONSTANT = 10
+# Columns whose spreads and noise levels both differ by this factor are not in the same units.
+_OTHER_UNITS = 10.0
+
+# Only the products with a dense table of more cells than this gain from BLAS's own threads.
+_LARGE_TABLE = 300_000
+
+
+def fit(
+    rows: Rows, working: WorkingRule, options: Options, start: Estimate[TableDetail] | None = None
+) -> Estimate[TableDetail]:
+    block = rows.in_memory("MatrixCompletion")
+    cells = Cells.of(block, working(block))
+    if options.is_spectral:
+        return complete_estimate(threshold_cells(cells, options), cells, options)
+    is_large = cells.grid.dense and block.shape[0] * block.shape[1] > _LARGE_TABLE
+    with nullcontext() if is_large else serial_blas():
+        found = _variational(cells, options, None if start is None else start.matrix)
+        return complete_estimate(found, cells, options)
+
+
+def _variational(cells: Cells, options: Options, start: Factors | None) -> TableFit:
+    limit = affordable_rank(cells.grid.shape)
+    if (options.fixed_rank or 0) > limit:
+        rows, columns = cells.grid.shape
+        raise ValueError(
+            f"rank={options.rank} needs too much memory for a table of {rows:,} x {columns:,}; "
+            f"the limit is rank={limit}."
+        )
+    constants = _constants(cells, options)
+    is_constant = ~np.isnan(constants)
+    varying = cells.select(~is_constant[cells.grid.column]) if is_constant.any() else cells
+    weight_unit = float(varying.weight.mean())
+    compact = varying.compact()
+    if weight_unit != 1:
+        compact = replace(compact, weight=compact.weight / weight_unit)
+    if options.sigma is not None:
+        options = replace(options, sigma=options.sigma / np.sqrt(weight_unit))
+    if start is not None:
+        start = Factors(start.left, start.right[varying.grid.column_counts > 0])
+    solution = solve(compact, options, limit, start)
+    found = _whole_table(solution, varying.grid, weight_unit, _selection(solution, options))
+    return _with_constants(found, constants)
+
+
+def _selection(solution: Solution, options: Options) -> Selection:
+    table = solution.table
+    state = solution.state
+    values, edge = components.spectrum(table, state)
+    # The spectrum is in units of the noise; one typical noise level puts it in the user's.
+    variances = state.noise * table.units.scale**2
+    sigma = np.sqrt(np.average(variances, weights=table.cells.column_weights))
+    evidence = np.full(len(values) + 1, np.nan)
+    evidence[1 : state.rank + 1] = components.log_evidence(state, components.principal_axes(state))
+    choice = Choice(state.rank, figures={"log_evidence": evidence})
+    chosen_by = "evidence" if options.fixed_rank is None else GIVEN_RANK
+    return choice.selection(chosen_by, sigma * values, sigma * edge)
+
+
+def _constants(cells: Cells, options: Options) -> Array:
+    """The value of each column that is constant, and NaN for the others."""
+    grid = cells.grid
+    counts = grid.column_counts
+    values = np.full(grid.shape[1], np.nan)
+    # Covariates move a column, and only a column effect can hold its value.
+    if cells.exog.shape[1] or not EFFECTS[options.effects].columns:
+        return values
+    values[grid.column] = cells.value
+    is_constant = grid.column_sums(np.abs(cells.value - values[grid.column])) == 0
+    over_half = np.count_nonzero(grid.row_counts) // 2 + 1
+    is_constant &= counts >= min(_SURELY_CONSTANT, max(2, int(over_half)))
+    # A table of constants would leave the solver nothing to fit.
+    is_constant &= counts[~is_constant].any()
+    return np.where(is_constant, values, np.nan)
+
+
+def _with_constants(found: TableFit, constants: Array) -> TableFit:
+    """Changes the arrays in place."""
+    where = np.flatnonzero(~np.isnan(constants))
+    assert found.columns.cov is not None
+    assert found.noise_variances is not None
+    found.columns.mean[where] = 0
+    found.columns.cov[where] = 0
+    found.columns.blank[where] = False
+    found.centre[where] = constants[where]
+    found.noise_variances[where] = NOISE_FLOOR**3 * found.scale[where] ** 2
+    return found
+
+
+def _whole_table(
+    solution: Solution, grid: Grid, weight_unit: float, selection: Selection
+) -> TableFit:
+    """Lines without cells, and unseen ones, get the prior."""
+    state = solution.state
+    priors = state.priors
+    table = solution.table
+    units = table.units
+    row_block, column_block = (np.append(block, -1) for block in grid.blocks())
+    has_no_mean = not table.effects.intercept
+    rows = Side(
+        mean=_at_all_lines(state.rows.mean, row_block, priors.row_mean),
+        cov=_at_all_lines(state.rows.cov, row_block, pack(priors.row_cov)),
+        block=row_block,
+        blank=(row_block < 0) & has_no_mean,
+    )
+    typical_scale = float(np.sqrt(np.mean(units.scale**2)))
+    unseen_mean = np.zeros(state.rank + 2)
+    unseen_mean[ROW_EFFECT] = table.row_effect_loading[0] * units.scale[0] / typical_scale
+    unseen_cov = np.zeros((state.rank + 2,) * 2)
+    unseen_cov[FACTORS, FACTORS] = priors.factor_cov
+    if table.effects.columns:
+        unseen_cov[COLUMN_EFFECT, COLUMN_EFFECT] = priors.level_variance / typical_scale**2
+    noise_variances = weight_unit * state.noise * units.scale**2
+    are_units_mixed = all(
+        sizes.max() > _OTHER_UNITS * sizes.min() for sizes in (units.scale, noise_variances**0.5)
+    )
+    columns = Side(
+        mean=_at_all_lines(state.columns.mean, column_block, unseen_mean),
+        cov=_at_all_lines(state.columns.cov, column_block, pack(unseen_cov)),
+        block=column_block,
+        blank=(column_block < 0) & (has_no_mean or are_units_mixed),
+    )
+    return TableFit(
+        rows=rows,
+        columns=columns,
+        centre=_at_all_lines(units.centre, column_block, priors.level),
+        scale=_at_all_lines(units.scale, column_block, typical_scale),
+        noise_variances=_at_all_lines(noise_variances, column_block, noise_variances.mean()),
+        within=solution.within,
+        params=solution.coefficients,
+        params_cov=solution.coefficient_cov,
+        selection=selection,
+        converged=solution.converged,
+        iterations=solution.sweeps,
+        capped=solution.capped,
+    )
+
+
+def _at_all_lines(values: Array, block: Indices, otherwise: Array | float) -> Array:
+    whole = np.empty((len(block), *values.shape[1:]))
+    whole[block >= 0] = values
+    whole[block < 0] = otherwise
+    return whole

@@ -1,0 +1,265 @@
+"""One sweep of variational Bayes over the standardised table.
+
+Model
+    y_ij = x_i' z_j + e_ij, with e_ij ~ N(0, s_j / w_ij), x_i = (1, a_i, u_i) and
+    z_j = (b_j, g_j, v_j): the column effect, the row effect and the low-rank part. Both sides have
+    Gaussian priors with learned means and covariances. Known entries, and effects that the model
+    leaves out, are pinned by a prior of overwhelming precision, so that both take one update.
+Objective
+    −2 times the variational bound on the log evidence, for a posterior Π q(x_i) Π q(z_j):
+
+        Σ_ij (w_ij E(y_ij − x_i' z_j)² / s_j + log s_j) + 2 Σ_i KL(q(x_i)) + 2 Σ_j KL(q(z_j)).
+Updates
+    Each row's posterior, under the prior N(m, Ω), is Gaussian with
+
+        precision Σ_j w_ij E[z_j z_j'] / s_j + Ω⁻¹,   shift Σ_j w_ij y_ij E[z_j] / s_j + Ω⁻¹ m,
+
+    and then each column's likewise. Each prior takes the mean and covariance of its posteriors.
+    s_j is the column's residual sum of squares over its residual degrees of freedom, `pooled`
+    with the others. That is EM's fixed point, reached in fewer sweeps.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tracereg.estimates.table import COLUMN_EFFECT, FACTORS, ROW_EFFECT
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.grid import Matrix
+from tracereg.linalg.packed import PackedGaussians, pack, packed_posteriors, triangle, unpack
+from tracereg.solvers.cells.cells import Cells, Effects
+from tracereg.solvers.cells.pooling import Units, pooled_noise
+
+# Tuned on the tables of benchmarks.completion_accuracy.
+# However much is fitted, a column keeps this share of its cells as residual degrees of freedom.
+_LEAST_DF_SHARE = 0.05
+
+# The prior variance of an entry that is known.
+PINNED = 1e-60
+# Least noise variance of a standardised column; below it the normal equations lose their digits.
+NOISE_FLOOR = 1e-13
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells with weights of mean 1 and no empty lines, and the units that standardise them.
+
+    ``scale`` is the variance of the noise in the user's units, if it is known.
+    """
+
+    cells: Cells
+    units: Units
+    effects: Effects
+    scale: float | None = None
+
+    @cached_property
+    def weights(self) -> Matrix:
+        return self.cells.grid.matrix(self.cells.weight)
+
+    @cached_property
+    def row_effect_loading(self) -> Array:
+        """The g_j, with a root mean square of 1."""
+        inverse = self.units.scale.min() / self.units.scale
+        return inverse / np.sqrt(np.mean(inverse**2))
+
+    @cached_property
+    def log_variance(self) -> Array:
+        return 2 * np.log(self.units.scale)
+
+
+@dataclass(frozen=True)
+class Response:
+    """The standardised values that the factors and effects are fitted to, with their sums."""
+
+    values: Array
+    weighted: Matrix
+    column_squares: Array
+
+    @classmethod
+    def of(cls, table: Table, values: Array) -> Response:
+        cells, units = table.cells, table.units
+        values = (values - units.centre[cells.grid.column]) / units.scale[cells.grid.column]
+        weighted = cells.weight * values
+        return cls(values, cells.grid.matrix(weighted), cells.grid.column_sums(weighted * values))
+
+
+@dataclass(frozen=True)
+class Priors:
+    """Gaussian priors on the rows' vectors, the columns' factors and the columns' means.
+
+    Column j's factors have the mean ``g_j * factor_mean``, which acts as one more row effect.
+    """
+
+    row_mean: Array
+    row_cov: Array
+    factor_mean: Array
+    factor_cov: Array
+    level: float
+    level_variance: float
+
+
+@dataclass(frozen=True)
+class State:
+    """Posteriors of both sides, their priors, each column's noise variance, and the residuals."""
+
+    rows: PackedGaussians
+    columns: PackedGaussians
+    priors: Priors
+    noise: Array
+    resid: Array
+
+    @property
+    def rank(self) -> int:
+        return len(self.priors.factor_cov)
+
+
+def initial_state(table: Table, response: Response) -> State:
+    """Rank 0, with effects at zero and half of the variance granted to the row effects."""
+    rows, columns = table.cells.grid.shape
+    row_mean = np.array([1.0, 0.0])
+    loading = table.row_effect_loading
+    priors = Priors(
+        row_mean=row_mean,
+        row_cov=np.diag([PINNED, 0.5 if table.effects.rows else PINNED]),
+        factor_mean=np.empty(0),
+        factor_cov=np.empty((0, 0)),
+        level=float(table.units.centre.mean()),
+        level_variance=table.units.mean_variance,
+    )
+    return State(
+        rows=PackedGaussians.of(np.tile(row_mean, (rows, 1)), np.zeros((rows, 3))),
+        columns=PackedGaussians.of(np.column_stack([0 * loading, loading]), np.zeros((columns, 3))),
+        priors=priors,
+        noise=np.full(columns, 0.5),
+        resid=response.values,
+    )
+
+
+def sweep(table: Table, response: Response, state: State) -> State:
+    """Update the rows given the columns, the columns given the rows, the noise and the priors."""
+    rows = row_update(table, response, state)
+    gram, shift = table.weights.T @ rows.moments, response.weighted.T @ rows.mean
+    columns = _column_posteriors(table, gram, shift, state)
+    resid = response.values - table.cells.grid.products(rows.mean, columns.mean)
+    expected_squares = (
+        response.column_squares
+        - 2 * np.einsum("jk,jk->j", shift, columns.mean)
+        + (gram * columns.moments) @ triangle(shift.shape[1]).multiplicity
+    )
+    noise = _noise(table, resid, expected_squares, state.noise)
+    return State(rows, columns, _priors(table, rows, columns), noise, resid)
+
+
+def row_update(table: Table, response: Response, state: State) -> PackedGaussians:
+    return row_posteriors(
+        weights=table.weights,
+        weighted=response.weighted,
+        columns=state.columns,
+        noise=state.noise,
+        prior_mean=state.priors.row_mean,
+        prior_cov=state.priors.row_cov,
+    )
+
+
+def row_posteriors(
+    weights: Matrix,
+    weighted: Matrix,
+    columns: PackedGaussians,
+    noise: Array,
+    prior_mean: Array,
+    prior_cov: Array,
+) -> PackedGaussians:
+    """Each row's regression on the columns, whose own uncertainty enters the normal equations."""
+    prior_precision = np.linalg.inv(prior_cov)
+    precision = weights @ (columns.moments / noise[:, None])
+    precision += pack(prior_precision)
+    shift = weighted @ (columns.mean / noise[:, None]) + prior_precision @ prior_mean
+    return packed_posteriors(precision, shift)
+
+
+def _column_posteriors(table: Table, gram: Array, shift: Array, state: State) -> PackedGaussians:
+    priors, units = state.priors, table.units
+    prior_precision = np.zeros((state.rank + 2,) * 2)
+    prior_precision[ROW_EFFECT, ROW_EFFECT] = 1 / PINNED
+    prior_precision[FACTORS, FACTORS] = np.linalg.inv(priors.factor_cov)
+    precision, shift = gram / state.noise[:, None], shift / state.noise[:, None]
+    precision += pack(prior_precision)
+    prior_mean = np.concatenate([[0.0, 1.0], priors.factor_mean])
+    shift += table.row_effect_loading[:, None] * (prior_precision @ prior_mean)
+    if table.effects.columns:
+        precision[:, COLUMN_EFFECT] += units.scale**2 / priors.level_variance
+        shift[:, COLUMN_EFFECT] += (
+            (priors.level - units.centre) * units.scale / priors.level_variance
+        )
+    else:
+        precision[:, COLUMN_EFFECT] += 1 / PINNED
+    return packed_posteriors(precision, shift)
+
+
+def _noise(table: Table, resid: Array, expected_squares: Array, noise: Array) -> Array:
+    if table.scale is not None:
+        return np.maximum(table.scale / table.units.scale**2, NOISE_FLOOR)
+    grid = table.cells.grid
+    squares = grid.column_sums(table.cells.weight * resid**2)
+    leverage = np.maximum(expected_squares - squares, 0) / noise
+    df = np.maximum(grid.column_counts - leverage, _LEAST_DF_SHARE * grid.column_counts)
+    updated = np.maximum(pooled_noise(squares, df, table.log_variance), NOISE_FLOOR)
+    # Rises are damped: in a tiny table the update can swing between two values for ever.
+    return np.minimum(updated, np.sqrt(updated * noise))
+
+
+def _priors(table: Table, rows: PackedGaussians, columns: PackedGaussians) -> Priors:
+    """The priors that best explain the posteriors.
+
+    With full covariances on both sides, this also does the work of rotating the factors.
+    """
+    units, count = table.units, len(columns.mean)
+    levels = units.centre + units.scale * columns.mean[:, COLUMN_EFFECT]
+    level = levels.sum() / count
+    squares = (levels - level) @ (levels - level) + units.scale**2 @ columns.cov[:, COLUMN_EFFECT]
+    row_prior = _row_prior(table.effects, rows)
+    factor_prior = _factor_prior(table, columns)
+    return Priors(
+        row_mean=row_prior.mean,
+        row_cov=row_prior.cov,
+        factor_mean=factor_prior.mean,
+        factor_cov=factor_prior.cov,
+        level=level,
+        level_variance=squares / count,
+    )
+
+
+class _Normal(NamedTuple):
+    mean: Array
+    cov: Array
+
+
+def _factor_prior(table: Table, columns: PackedGaussians) -> _Normal:
+    factors = columns.mean[:, FACTORS]
+    loading = table.row_effect_loading
+    mean = loading @ factors * (table.effects.rows / len(factors))
+    return _Normal(mean, _covariance(factors - loading[:, None] * mean, columns.cov, FACTORS))
+
+
+def _covariance(centred: Array, packed: Array, part: slice = slice(None)) -> Array:
+    """The covariance of the means plus the mean of the covariances, safely positive definite."""
+    cov = (unpack(packed.sum(axis=0))[part, part] + centred.T @ centred) / len(centred)
+    cov.flat[:: len(cov) + 1] *= 1 + NOISE_FLOOR
+    return cov
+
+
+def _row_prior(effects: Effects, rows: PackedGaussians) -> _Normal:
+    mean = rows.mean.sum(axis=0) / len(rows.mean)
+    if not effects.columns:  # No column effect could take over the mean of the factors.
+        mean[FACTORS] = 0
+    cov = _covariance(rows.mean - mean, rows.cov)
+    known = np.array([1.0] if effects.rows else [1.0, 0.0])
+    pinned = np.arange(len(known))
+    mean[pinned] = known
+    cov[pinned] = cov[:, pinned] = 0
+    cov[pinned, pinned] = PINNED
+    return _Normal(mean, cov)

@@ -1,0 +1,1 @@
+"""Regression on matrix predictors: Gauss-Newton steps on both factors."""

@@ -1,0 +1,160 @@
+"""How large a singular value the residuals say that noise alone can give.
+
+Once r components are kept, what is left of the projected response is, if it is all noise, k − r
+independent rows with the residuals' covariance outside those components. Random matrix theory gives
+the law of its largest singular value up to a variance, for which there are two estimates: that of
+the noise as a whole, and the residual variance along the component itself. The second is noisier,
+but it sees a weak signal that lies where there is little noise, and is not fooled by a strong noise
+factor that the residuals happen to understate.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigvalsh
+
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.columns import chunks
+from tracereg.linalg.edges import ColouredEdge, coloured_edge, largest_root_tail, white_edge
+from tracereg.linalg.threads import serial_blas
+from tracereg.solvers.projection.spectrum import Spectrum
+
+
+class _Test(NamedTuple):
+    """``share`` of the variance is taken from along the component, and the rest from the whole."""
+
+    share: float
+    level: float
+
+
+# Tuned on the simulations of benchmarks.regression_accuracy. A component may pass either test.
+_MIXED = _Test(share=0.5, level=0.03)
+_ALONG = _Test(share=1.0, level=0.005)
+# The levels begin to fall at about this many residual cells.
+_LARGE_SAMPLE = 1000
+
+# Above this many residual cells, eigenvalues are computed only for components in doubt.
+_CHEAP = 20_000
+# From this size on, eigenvalues are computed in single precision.
+_LONG = 200
+_FLIPS = 299
+
+
+def level(spectrum: Spectrum, base: float = _MIXED.level) -> float:
+    """The chance of keeping a component of noise. It falls as the data grow, so that the rank is
+    found in the limit, as with BIC."""
+    return base / np.sqrt(1 + spectrum.df * spectrum.q / _LARGE_SAMPLE)
+
+
+def threshold(spectrum: Spectrum, kept: int) -> float:
+    """The value that the next singular value must reach."""
+    cut = _for_independent_rows(spectrum, kept)
+    if spectrum.projection.by_cluster is None:
+        return cut
+    return max(cut, float(np.quantile(flipped(spectrum, kept, _FLIPS), 1 - _MIXED.level)))
+
+
+def flipped(spectrum: Spectrum, kept: int, count: int) -> Array:
+    """The next singular value under random signs for the clusters."""
+    assert spectrum.projection.by_cluster is not None
+    terms = spectrum.scaling.apply(spectrum.projection.by_cluster)
+    left, right = spectrum.left[:, :kept], spectrum.right(kept)
+    terms = terms - left @ (left.T @ terms)
+    terms -= terms @ right @ right.T
+    if terms.shape[1] > terms.shape[2]:
+        terms = terms.transpose(0, 2, 1)
+    signs, tops = np.random.default_rng(0).choice([-1.0, 1.0], (count, len(terms))), []
+    for batch in chunks(count, terms[0].size):
+        sums = np.tensordot(signs[batch], terms, 1)
+        tops.append(np.linalg.eigvalsh(sums @ sums.transpose(0, 2, 1))[:, -1])
+    return np.sqrt(np.maximum(np.concatenate(tops), 0))
+
+
+def _for_independent_rows(spectrum: Spectrum, kept: int) -> float:
+    rows, columns, df = spectrum.k - kept, spectrum.q - kept, spectrum.df
+    value, floor = spectrum.values[kept], spectrum.floor
+    if value <= floor or spectrum.rss[-1] <= floor**2:
+        return floor
+    if spectrum.scaling_name == "whiten":
+        return _whitened_threshold(rows, columns, df, level(spectrum))
+    along = variance_along(spectrum, kept)
+    # Relative to the variance along the component, white noise reaches higher than any other.
+    square = along * white_edge(rows, columns).quantile(level(spectrum, _ALONG.level), df)
+    in_doubt = min(df, columns) * columns <= _CHEAP or value**2 < square
+    # Where almost all the noise has gone with the kept components, the rest would be rounded away.
+    if in_doubt and square > floor**2 and along * df > 1e-11 * spectrum.rss[-1]:
+        variances = _population(_eigenvalues(spectrum, kept), df)
+        law = coloured_edge(rows, variances)
+        square = min(_quantile(spectrum, test, law, variances, along) for test in (_MIXED, _ALONG))
+    return max(float(np.sqrt(square)), floor)
+
+
+def _quantile(
+    spectrum: Spectrum, test: _Test, law: ColouredEdge, variances: Array, along: float
+) -> float:
+    """The squared singular value at which a test rejects."""
+    # The elasticities are also how the top direction of noise spreads over the eigenvectors.
+    expected_along = law.elasticities @ variances
+    concentration = law.elasticities @ law.elasticities
+    variance = 1 - test.share + test.share * along / expected_along
+    df = spectrum.df / (test.share**2 + (1 - test.share**2) * concentration)
+    return float(variance * law.edge.quantile(level(spectrum, test.level), float(df)))
+
+
+def noise_level(spectrum: Spectrum) -> float:
+    """The expected largest singular value of the projected noise."""
+    if not spectrum.k or spectrum.rss[-1] <= spectrum.floor**2:
+        return 0.0
+    variances, damping = _population(_eigenvalues(spectrum, 0), spectrum.df), spectrum.damping
+    rows = round(np.sum((damping / damping[0]) ** 2))
+    return float(damping[0] * np.sqrt(coloured_edge(rows, variances).edge.mean))
+
+
+def variance_along(spectrum: Spectrum, component: int) -> float:
+    along = spectrum.residual_along(component + 1, component)[:, 0]
+    return max(float(along @ along), spectrum.floor**2 / 1e6) / spectrum.df
+
+
+def _eigenvalues(spectrum: Spectrum, kept: int) -> Array:
+    """The q − kept eigenvalues of the residual covariance outside the kept components."""
+    inside = spectrum.residual_along(kept)
+    products = spectrum.residual_products - inside @ inside.T
+    values = np.zeros(spectrum.q - kept)
+    found = _rough_eigenvalues(products)[::-1][: min(len(values), spectrum.df)]
+    values[: len(found)] = np.maximum(found, spectrum.floor**2 / 1e6) / spectrum.df
+    return values
+
+
+@serial_blas()
+def _rough_eigenvalues(products: Array) -> Array:
+    """Six digits of the largest are ample for a quantile, and take half the time if it is long."""
+    unit = np.abs(products).max(initial=0)
+    if len(products) < _LONG or not unit:
+        return np.linalg.eigvalsh(products)
+    return unit * eigvalsh((products / unit).astype(np.float32), driver="evd").astype(float)
+
+
+def _population(sample: Array, df: int) -> Array:
+    """Sample eigenvalues are too spread out. They are drawn to their mean until their sum of
+    squares meets its unbiased estimate."""
+    total, deviations = sample.sum(), sample - sample.mean()
+    if df < 2 or not deviations.any():
+        return sample
+    squares = df**2 / ((df - 1) * (df + 2)) * (sample @ sample - total**2 / df)
+    share = np.clip((squares - total**2 / len(sample)) / (deviations @ deviations), 0, 1)
+    return sample.mean() + np.sqrt(share) * deviations
+
+
+def _whitened_threshold(rows: int, columns: int, df: int, tail: float) -> float:
+    """Whitened singular values are canonical correlations, whose law is free of the covariance."""
+    # Bisection on the log of the ratio. Importing SciPy's root finders takes longer than a fit.
+    low, high = -40.0, 40.0
+    for _ in range(40):
+        middle = (low + high) / 2
+        if largest_root_tail(np.exp(middle), rows, columns, df) < tail:
+            high = middle
+        else:
+            low = middle
+    return float(np.sqrt(df * np.exp(high)))

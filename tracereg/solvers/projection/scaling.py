@@ -1,0 +1,83 @@
+"""The metric in which the responses' errors are summed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracereg.linalg.aliasing import column_norms
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.lowrank import svd
+from tracereg.linalg.projection import Projection, RowProducts
+
+SCALINGS = (None, "standardize", "whiten")
+# A combination of responses that is predicted exactly gets a large weight, not an infinite one.
+_LEAST_NOISE = 1e-7
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The fit sees ``Y @ forward``, and ``backward.T`` undoes that. A vector is a diagonal."""
+
+    forward: Array | None = None
+    backward: Array | None = None
+
+    def apply(self, responses: Array) -> Array:
+        if self.forward is None:
+            return responses
+        return responses * self.forward if self.forward.ndim == 1 else responses @ self.forward
+
+    def residual_squares(self, projection: Projection) -> float:
+        is_diagonal = self.forward is None or self.forward.ndim == 1
+        rows = projection.residual_norms[None] if is_diagonal else projection.residual
+        assert not isinstance(rows, RowProducts)
+        return float(np.sum(self.apply(rows) ** 2))
+
+    def weights(self, directions: Array) -> Array:
+        """The combinations of the responses that directions in the scaled space stand for."""
+        return _times(self.forward, directions)
+
+    def loadings(self, directions: Array) -> Array:
+        """The change in the responses along directions in the scaled space."""
+        return _times(self.backward, directions)
+
+
+def _times(matrix: Array | None, directions: Array) -> Array:
+    if matrix is None:
+        return directions
+    return matrix[:, None] * directions if matrix.ndim == 1 else matrix @ directions
+
+
+def scaling_for(projection: Projection, name: str | None) -> Scaling:
+    if name is None:
+        return Scaling()
+    norms = projection.response_norms
+    deviations = norms / np.sqrt(max(projection.count - projection.layout.intercept, 1))
+    standard = Scaling(1 / np.where(norms > 0, deviations, np.inf), deviations)
+    return standard if name == "standardize" else _whitening(projection, standard)
+
+
+def _whitening(projection: Projection, standard: Scaling) -> Scaling:
+    """Two steps: combinations that never vary are dropped, and the others get unit noise."""
+    if isinstance(projection.residual, RowProducts):
+        raise _too_many(projection)
+    projected, residual = map(standard.apply, (projection.projected, projection.residual))
+    total = svd(np.vstack([projected, residual]))
+    floor = 100 * column_norms(standard.apply(projection.response_floor[None, :]).T)[0]
+    total = total.truncate(int(np.count_nonzero(total.values > floor)))
+    if total.rank > projection.df:
+        raise _too_many(projection)
+    noise = svd(total.left[len(projected) :])
+    deviations = np.maximum(noise.values, _LEAST_NOISE) / np.sqrt(max(projection.df, 1))
+    return Scaling(
+        standard.weights(total.right / total.values @ noise.right / deviations),
+        standard.loadings(total.right * total.values @ noise.right * deviations),
+    )
+
+
+def _too_many(projection: Projection) -> ValueError:
+    return ValueError(
+        f"scaling='whiten' needs as many residual degrees of freedom as responses; there are "
+        f"{projection.df} for {len(projection.response_norms):,}. Use scaling='standardize'."
+    )

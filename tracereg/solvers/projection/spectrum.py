@@ -1,0 +1,160 @@
+"""The singular values of the projected response, with or without a ridge penalty."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tracereg.core.estimate import Factors
+from tracereg.linalg.aliasing import column_norms
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.factor import cross_products
+from tracereg.linalg.lowrank import left_singular
+from tracereg.linalg.projection import Projection, RowProducts
+from tracereg.solvers.projection.ridge import Ridge
+from tracereg.solvers.projection.scaling import Scaling, scaling_for
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """All that a rank rule may look at.
+
+    ``target`` is the matrix whose singular values are cut, in the scaled responses. ``values`` that
+    are rounding error are zero.
+    """
+
+    projection: Projection
+    scaling_name: str | None
+    scaling: Scaling
+    ridge: Ridge | None
+    target: Array
+    left: Array
+    values: Array
+
+    @property
+    def k(self) -> int:
+        """The rank of the predictors."""
+        return self.projection.rank
+
+    @cached_property
+    def q(self) -> int:
+        """The number of responses that vary."""
+        varying = np.count_nonzero(self.projection.response_norms)
+        return max(min(self.target.shape[1], int(varying)), 1)
+
+    @property
+    def df(self) -> int:
+        return self.projection.df
+
+    @property
+    def cells(self) -> int:
+        """nq, where n counts the rows less the unpenalised columns."""
+        return (self.k + self.df) * self.q
+
+    @property
+    def usable(self) -> int:
+        """The highest rank that the data can give."""
+        return int(np.count_nonzero(self.values))
+
+    @cached_property
+    def floor(self) -> float:
+        return _floor(self.projection, self.scaling)
+
+    @cached_property
+    def rss(self) -> Array:
+        """The residual sum of squares of the least-squares fit of each rank from 0."""
+        tails = np.r_[np.cumsum(self.values[::-1] ** 2)[::-1], 0]
+        return self.scaling.residual_squares(self.projection) + tails
+
+    @cached_property
+    def _residual(self) -> Array:
+        """The scaled residual rows or, for very many responses, their rows of the products."""
+        kept = self.projection.residual
+        if not isinstance(kept, RowProducts):
+            return self.scaling.apply(kept)
+        return (kept.standardized if self.scaling_name else kept.plain)[self.k :]
+
+    @cached_property
+    def residual_products(self) -> Array:
+        """A matrix with the eigenvalues of the residuals' cross-products, from the shorter side."""
+        if isinstance(self.projection.residual, RowProducts):
+            return self._residual[:, self.k :]
+        return cross_products(self._residual.T)
+
+    def residual_along(self, stop: int, start: int = 0) -> Array:
+        """The residual rows times right singular vectors of a least-squares fit."""
+        if isinstance(self.projection.residual, RowProducts):
+            return self._residual[:, : self.k] @ self.left[:, start:stop] / self.values[start:stop]
+        return self._residual @ self.right(stop, start)
+
+    def right(self, stop: int, start: int = 0) -> Array:
+        """Right singular vectors, made on demand because there may be very many responses."""
+        return (self.left[:, start:stop].T @ self.target).T / self.values[start:stop]
+
+    def coefficients(self, rank: int) -> Array:
+        """The p x rank coefficients of the leading components."""
+        fitted = self.left[:, :rank] * self.values[:rank]
+        if not self.ridge:
+            return self.projection.solve(fitted)
+        basis = self.ridge.basis
+        return basis.right @ (fitted / np.sqrt(basis.values**2 + self.ridge.penalty)[:, None])
+
+    @property
+    def damping(self) -> Array:
+        """What the ridge penalty multiplies each row of the target by."""
+        return self.ridge.damping if self.ridge else np.ones(self.k)
+
+
+class SumsOfSquares(NamedTuple):
+    """Each response's, and how far the covariates and then each component in turn lower it."""
+
+    total: Array
+    by_covariates: Array
+    by_component: Array
+
+
+@dataclass(frozen=True)
+class Components:
+    """The kept components, which are singular vectors times ``signs`` and ``shrinkage``.
+
+    The unpenalised coefficients are those of the responses in ``projection``, given the matrix.
+    """
+
+    projection: Projection
+    matrix: Factors
+    squares: SumsOfSquares
+    shrinkage: Array
+    signs: Array
+    converged: bool = True
+    iterations: int = 0
+
+
+def decompose(
+    projection: Projection, scaling_name: str | None, penalty: float = 0.0, adapted: bool = False
+) -> Spectrum:
+    scaling, ridge = scaling_for(projection, scaling_name), None
+    target = scaling.apply(projection.projected)
+    if penalty:
+        ridge = Ridge.of(projection, scaling, penalty, adapted)
+        target = ridge.damping[:, None] * (ridge.basis.left.T @ target)
+    left, values = left_singular(target)
+    if (values <= _floor(projection, scaling)).any():
+        values[_numerical_rank(projection) :] = 0
+    return Spectrum(projection, scaling_name, scaling, ridge, target, left, values)
+
+
+def _floor(projection: Projection, scaling: Scaling) -> float:
+    floors = projection.response_floor
+    if scaling.forward is not None:
+        floors = floors * column_norms(scaling.forward.reshape(len(floors), -1).T)
+    return float(np.sqrt(floors @ floors))
+
+
+def _numerical_rank(projection: Projection) -> int:
+    """Judged on standardized responses, so that one in tiny units still counts."""
+    standard = scaling_for(projection, "standardize")
+    values = left_singular(standard.apply(projection.projected))[1]
+    return int(np.count_nonzero(values > _floor(projection, standard)))

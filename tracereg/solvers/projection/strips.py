@@ -1,0 +1,74 @@
+"""Projecting very many responses a strip at a time, so that no copy of them is ever held."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from tracereg.arguments import check_size
+from tracereg.linalg.aliasing import column_norms, negligible
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.columns import Columns, chunks
+from tracereg.linalg.factor import compress
+from tracereg.linalg.projection import Layout, Projection, RowProducts, project
+from tracereg.linalg.threads import parallel_map, pieces
+
+
+def project_strips(
+    design: Columns, response: Columns, weights: Array | None, layout: Layout
+) -> Projection:
+    count, q, constant = response.length, response.width, int(layout.intercept)
+    # One response is enough to learn which columns of the design are kept.
+    design_only = project(compress(design.beside(response.narrowed(slice(0, 1))), weights), layout)
+    check_size(
+        count + design_only.rank, count + design_only.rank, "The rows' products", "Use fewer rows."
+    )
+    check_size(
+        len(design_only.kept), q, "The projected responses", "Use fewer predictors or responses."
+    )
+    roots = np.ones((count, 1)) if weights is None else np.sqrt(weights)[:, None]
+    columns = design.read(slice(None), design_only.mean[: layout.width]) * roots
+    basis = np.linalg.qr(np.hstack([roots[:, :constant], columns[:, design_only.kept]]))[0]
+    to_mean = basis[:, :constant].T @ roots[:, 0] / design_only.weight
+    top = np.empty((len(design_only.kept), q))
+    mean = np.empty(q)
+    norms = np.empty(q)
+    residual_norms = np.empty(q)
+
+    def project_some(part: slice) -> Array:
+        """Fill in these responses, and give the products of their rows, plain and standardized."""
+        products = np.zeros((2, design_only.rank + count, design_only.rank + count))
+        for span in chunks(part.stop, 2 * count, least=count, start=part.start):
+            strip = response.narrowed(span)
+            # Subtracting a row first makes a constant response exactly zero.
+            start = strip.read(slice(0, 1))[0] * constant
+            rows = np.empty((design_only.rank + count, strip.width), order=strip.order)
+            rest = strip.read(slice(None), start, out=rows[design_only.rank :])
+            if weights is not None:
+                rest *= roots
+            coordinates = basis.T @ rest
+            rest -= np.matmul(basis, coordinates, out=np.empty_like(rest))
+            mean[span] = start + to_mean @ coordinates[:constant]
+            top[:, span] = coordinates[constant:]
+            rows[: design_only.rank] = top[design_only.covariate_rank :, span]
+            residual_norms[span] = column_norms(rest)
+            sizes = np.hypot(column_norms(top[:, span]), residual_norms[span])
+            varies = sizes > negligible(sizes, np.sqrt(design_only.weight) * np.abs(mean[span]))
+            norms[span] = sizes * varies
+            products[0] += rows @ rows.T
+            rows *= np.sqrt(count - constant) / np.where(varies, sizes, np.inf)
+            products[1] += rows @ rows.T
+        return products
+
+    parts = pieces(q, 2 * count**2 * q, most=4 if q > 8 * count else 2)
+    products = np.sum(parallel_map(project_some, parts), axis=0)
+    return replace(
+        design_only,
+        mean=np.r_[design_only.mean[: layout.width], mean],
+        norms=np.r_[design_only.norms[: layout.width], norms],
+        design=basis[:, constant:].T @ columns,
+        response=top,
+        residual=RowProducts(plain=products[0], standardized=products[1]),
+        residual_norms=residual_norms,
+    )

@@ -1,0 +1,1 @@
+"""The diagonal design: best-subset regression."""

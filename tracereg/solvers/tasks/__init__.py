@@ -1,0 +1,1 @@
+"""Multi-task regression: alternating regressions on each task's cross-products."""

@@ -1,0 +1,78 @@
+"""The joint uncertainty of loadings and scores, by Laplace's approximation.
+
+The variational posterior takes the two as independent, which would understate it. Here the scores
+are integrated out of the information about what the tasks share. `estimates.tasks` has the symbols.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tracereg.linalg.arrays import EPS, Array
+from tracereg.linalg.columns import chunks
+from tracereg.solvers.tasks.sweep import SweepFit, free_entries, with_one
+
+# The least eigenvalue of the standardized information. A direction that the model does not identify
+# gets a vast error, where a pseudo-inverse would give it a small one.
+_LEAST_INFORMATION = 1e-10
+
+
+class JointCovariance(NamedTuple):
+    """With the fields of the same names in `TaskCovariance`."""
+
+    root: Array
+    gains: Array
+    score_covs: Array
+
+
+def joint_covariance(fit: SweepFit, shrunk: bool, scale: float) -> JointCovariance:
+    """A least-squares fit has no noise variances of its own, and is given the pooled ``scale``."""
+    tasks = fit.tasks
+    precisions = fit.precisions[:, None, None]
+    loadings = tasks.axes @ fit.loadings.mean[:, :-1]
+    images = precisions * (loadings.T @ tasks.moments.gram)
+    score_covs = fit.scores.cov if shrunk else np.linalg.pinv(images @ loadings, hermitian=True)
+    gains = score_covs @ images
+
+    scores = with_one(fit.scores).mean
+    outer = scores[:, :, None] * scores[:, None, :]
+    given_scores = tasks.across(precisions * outer)
+    absorbed = np.zeros_like(given_scores)
+    for part in chunks(len(scores), len(absorbed) * fit.rank):
+        first, second = (_kronecker(x[part] @ tasks.axes, scores[part]) for x in (images, gains))
+        absorbed += first.T @ second
+
+    basis = _shared_directions(fit)
+    information = basis.T @ (given_scores - absorbed) @ basis
+    if shrunk:
+        own = slice(tasks.predictors * fit.rank)
+        prior = np.linalg.inv(fit.loadings.scatter(tasks.predictors))
+        information[own, own] += np.kron(np.eye(tasks.predictors), prior)
+    sizes = np.einsum("ij,ij->j", basis, given_scores @ basis)
+    sizes = np.sqrt(np.maximum(sizes, information.diagonal()) + EPS * sizes.max(initial=0))
+    sizes[sizes == 0] = 1
+    eigenvalues, axes = np.linalg.eigh(information / np.outer(sizes, sizes))
+    root = basis @ (axes / np.sqrt(np.maximum(eigenvalues, _LEAST_INFORMATION)) / sizes[:, None])
+    root = np.tensordot(tasks.axes, root.reshape(tasks.width, fit.rank + 1, len(axes)), 1)
+    unit = 1.0 if shrunk else scale * fit.precisions[0]
+    return JointCovariance(root=root * np.sqrt(unit), gains=gains, score_covs=score_covs * unit)
+
+
+def _kronecker(matrices: Array, scores: Array) -> Array:
+    """Each task's (rank, columns) matrix ⊗ its scores, stacked."""
+    tasks, rank, columns = matrices.shape
+    products = matrices[:, :, :, None] * scores[:, None, None, :]
+    return products.reshape(tasks * rank, columns * scores.shape[1])
+
+
+def _shared_directions(fit: SweepFit) -> Array:
+    """How each entry of U and g, and of the scores' mean, moves the flattened L."""
+    free = free_entries(fit.tasks, fit.rank)
+    basis = np.eye(free.size)[:, free.ravel()]
+    if fit.tasks.centred:
+        return basis
+    # The mean of the scores acts as covariates along the loadings would.
+    last_column = np.eye(fit.rank + 1)[:, -1:]
+    return np.hstack([basis, np.kron(fit.loadings.mean[:, :-1], last_column)])

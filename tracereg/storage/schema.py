@@ -1,0 +1,138 @@
+"""Format 2: every record that a file may hold, with its fields.
+
+The names here are the format; the classes may move and be renamed. A field that a file lacks takes
+its default, so that a new one, such as a family or a further model of the noise, needs only a
+default that means what was meant before. Any other change needs a new `FORMAT_VERSION`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, NamedTuple
+
+from tracereg.core.estimate import Coefficients, D, Estimate, Factors, Noise, Selection, Status
+from tracereg.core.options import Options
+from tracereg.core.rows import Block, Split
+from tracereg.data.rows import MemoryRows
+from tracereg.estimates.least_squares import Basis, Covariance
+from tracereg.estimates.regression import RegressionDetail, Shares
+from tracereg.estimates.table import Side, TableDetail
+from tracereg.estimates.tasks import Levels, Population, TaskCovariance, TaskDetail
+from tracereg.estimates.trace import MatrixCovariance, TraceDetail
+from tracereg.formula.coding import Coding, Piece
+from tracereg.formula.design import Design
+from tracereg.formula.expression import Expression
+from tracereg.formula.namespace import Reference
+from tracereg.linalg.columns import Columns, Product
+from tracereg.linalg.projection import Layout, Projection, RowProducts
+from tracereg.storage.codecs import Node, Plain
+
+
+@dataclass(frozen=True)
+class Saved(Generic[D]):
+    """The root of a file."""
+
+    model: str
+    design: Design
+    options: Options
+    estimate: Estimate[D]
+    rows: MemoryRows | None
+
+
+class Record(NamedTuple):
+    cls: Callable[..., object]
+    fields: str
+
+
+SCHEMA = {
+    "results": Record(Saved, "model design options estimate rows"),
+    "options": Record(
+        Options,
+        "rank threshold sigma method shrink maxiter tol mu row_cov column_cov scaling ridge folds "
+        "one_se seed cov_type needs_evidence effects bounds",
+    ),
+    # The design. A reference's path, and an expression's code and states, are run at prediction.
+    "design": Record(Design, "formula intercept codings unnamed row_labels column_labels"),
+    "coding": Record(
+        Coding, "kind variables names pieces expressions optional levels terms widths"
+    ),
+    "piece": Record(Piece, "variables contrasts"),
+    "expression": Record(Expression, "text code columns names states rowwise"),
+    "reference": Record(Reference, "name path"),
+    # The estimate.
+    "estimate": Record(Estimate, "matrix coefficients aliased selection noise status detail"),
+    "factors": Record(Factors, "left right"),
+    "coefficients": Record(Coefficients, "values cov"),
+    "selection": Record(Selection, "rank chosen_by threshold singular_values noise_level figures"),
+    "noise": Record(Noise, "sigma df_resid by_column"),
+    "status": Record(Status, "nobs rsquared dropped log_likelihood converged iterations capped"),
+    # The training rows, unless they were removed.
+    "rows": Record(
+        MemoryRows, "block index given kept dropped row_labels column_labels unobserved fitted"
+    ),
+    "block": Record(
+        Block,
+        "intercept shape response covariates predictors row column offset weights cell_weights "
+        "clusters fold_groups splits",
+    ),
+    "columns": Record(Columns, "blocks length"),
+    "product": Record(Product, "factors contrasts"),
+    "split": Record(Split, "train test"),
+    # The detail of a regression.
+    "regression": Record(
+        RegressionDetail,
+        "centre level covariate_weights span responses unpenalised holes noise_df is_wide ridge "
+        "penalties shrinkage folds shares covariance projection robust_variances clusters",
+    ),
+    "shares": Record(Shares, "by_covariates by_response of_responses of_predictors deviations"),
+    "covariance": Record(Covariance, "basis weights loadings noise full response_mean"),
+    "basis": Record(Basis, "unit centre kept triangle scores"),
+    "projection": Record(
+        Projection,
+        "layout count weight log_weight mean norms kept design response residual residual_norms "
+        "by_cluster",
+    ),
+    "layout": Record(Layout, "intercept covariates predictors"),
+    "row_products": Record(RowProducts, "plain standardized"),
+    # Of a completed table. A side's covariances are lower triangles, row by row.
+    "table": Record(
+        TableDetail,
+        "rows columns centre scale covariate_centre row_counts column_counts distinct "
+        "rsquared_within",
+    ),
+    "side": Record(Side, "mean cov block blank"),
+    # Of a trace regression.
+    "trace": Record(
+        TraceDetail, "is_diagonal ridge_share covariance covariate_root on_covariates reveals_rows"
+    ),
+    "matrix_covariance": Record(MatrixCovariance, "directions weights diagonal factors root"),
+    # Of a multi-task regression.
+    "tasks": Record(
+        TaskDetail, "intercepts counts population levels covariance has_average_slopes"
+    ),
+    "population": Record(Population, "mean root"),
+    "levels": Record(Levels, "centre mean variance mean_variance"),
+    "task_covariance": Record(TaskCovariance, "root gains score_covs pivots pivot_variances"),
+}
+_KINDS = {record.cls: kind for kind, record in SCHEMA.items()}
+
+
+def as_node(value: object) -> Node | None:
+    kind = _KINDS.get(type(value))
+    if kind is None:
+        return None
+    if isinstance(value, Columns):
+        value = value.compact()  # A view of some rows would bring the dropped ones with it.
+    return Node(kind, **{name: getattr(value, name) for name in SCHEMA[kind].fields.split()})
+
+
+def construct(tree: Plain) -> Plain:
+    """Each `Node` as an object of its class."""
+    if isinstance(tree, Node):
+        return SCHEMA[tree.kind].cls(**{x: construct(y) for x, y in tree.fields.items()})
+    if isinstance(tree, list | tuple):
+        return type(tree)(map(construct, tree))
+    if isinstance(tree, dict):
+        return {key: construct(value) for key, value in tree.items()}
+    return tree
