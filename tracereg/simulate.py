@@ -78,7 +78,7 @@ class Simulation:
             error = self.X @ error
         return float(np.sum(error**2) / self.mu**2)
 
-    def frame(self) -> pd.DataFrame | dict[str, Array]:
+    def frame(self) -> pd.DataFrame | dict[str, Array | Indices]:
         """The data for a formula, with the names that each function gives."""
         if self.design == "complete_design":
             return {"y": self.y, "X": self.X}
@@ -133,7 +133,8 @@ def column_masks(
         n, shape, rank, mu if strength is None else strength, sigma, random_state
     )
     check_size(n, shape[0], "The predictors", "Lower n.")
-    X, task = rng.standard_normal((n, shape[0])), rng.integers(shape[1], size=n)
+    X = rng.standard_normal((n, shape[0]))
+    task = rng.integers(shape[1], size=n)
     y = np.einsum("ij,ji->i", X, truth[:, task]) + noise
     sums = np.array([np.bincount(task, y * column, shape[1]) for column in X.T])
     return Simulation("column_masks", y, X, truth, mu, _distance(mu**2 / n * sums, truth), task)
@@ -179,7 +180,8 @@ def matrix_regression(
     """
     rng, truth, _ = _start(n, shape, rank, strength, sigma, random_state)
     check_size(n, sum(shape), "The data", "Lower n.")
-    X, noise = rng.standard_normal((n, shape[0])), sigma * rng.standard_normal((n, shape[1]))
+    X = rng.standard_normal((n, shape[0]))
+    noise = sigma * rng.standard_normal((n, shape[1]))
     noise_level = float(np.linalg.norm(np.linalg.qr(X)[0].T @ noise, 2))
     return Simulation("matrix_regression", X @ truth + noise, X, truth, 1.0, noise_level)
 

@@ -53,8 +53,12 @@ class ReducedRankRegressor(base.MultiOutputMixin, base.RegressorMixin, base.Base
         cv: UserData = 10,
         random_state: Seed = 0,
     ) -> None:
-        self.rank, self.ridge, self.scaling = rank, ridge, scaling
-        self.fit_intercept, self.cv, self.random_state = fit_intercept, cv, random_state
+        self.rank = rank
+        self.ridge = ridge
+        self.scaling = scaling
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.random_state = random_state
 
     def fit(self, X: UserData, y: UserData, sample_weight: UserData = None) -> Self:
         """Fit to X of shape (rows, features) and y of shape (rows,) or (rows, responses)."""
@@ -65,7 +69,8 @@ class ReducedRankRegressor(base.MultiOutputMixin, base.RegressorMixin, base.Base
         self.results_ = model.fit(self.rank, progress=False, **options)
         self.results_.remove_data()
         params = self.results_.params.fillna(0).to_numpy().T.reshape(*y.shape[1:], -1)
-        self.rank_, self.coef_ = self.results_.rank, params[..., int(self.fit_intercept) :]
+        self.rank_ = self.results_.rank
+        self.coef_ = params[..., int(self.fit_intercept) :]
         self.intercept_ = params.T[0] if self.fit_intercept else 0.0
         return self
 
@@ -100,7 +105,9 @@ class LowRankImputer(base.OneToOneFeatureMixin, base.TransformerMixin, base.Base
         effects: str = "both",
         bounds: tuple[float, float] | None = None,
     ) -> None:
-        self.rank, self.effects, self.bounds = rank, effects, bounds
+        self.rank = rank
+        self.effects = effects
+        self.bounds = bounds
 
     def fit(self, X: UserData, y: UserData = None) -> Self:
         """Learn the columns' structure from X of shape (rows, features), with NaN in its holes."""

@@ -68,8 +68,8 @@ def as_table(data: UserData) -> Table:
 def _from_pandas(frame: pd.DataFrame) -> Table:
     # With copy-on-write, a shallow copy is a snapshot that later edits cannot reach.
     table = Table(frame.copy(deep=False))
-    others = (frame.iloc[:, position] for position in np.flatnonzero(~table.number_types))
-    stacked = {column.name: x for column in others if (x := _unstacked(column)).ndim > 1}
+    others = frame.iloc[:, np.flatnonzero(~table.number_types)]
+    stacked = {name: x for name, column in others.items() if (x := _unstacked(column)).ndim > 1}
     if not stacked:
         return table
     arrays = {key_of(name): numeric_array(x, repr(name)) for name, x in stacked.items()}
@@ -94,7 +94,8 @@ def _from_mapping(data: Mapping[Hashable, UserData]) -> Table:
     }
     lengths = {repr(name): len(value) for name, value in variables.items()}
     index, orders = common_index(indexes, lengths)
-    flat, arrays = {}, {}
+    flat = {}
+    arrays = {}
     for name, value in variables.items():
         if (order := orders.get(repr(name))) is not None:
             value = value.take(order)

@@ -19,12 +19,19 @@ def cell_index(rows: pd.Index, columns: pd.Index, row: Indices, column: Indices)
     """The labels of the cells at these positions."""
     row_codes, row_levels = rows.to_flat_index().factorize()
     column_codes, column_levels = columns.to_flat_index().factorize()
-    return pd.MultiIndex(
-        levels=[row_levels, column_levels],
+    return multi_index(
+        levels=[pd.Index(row_levels), pd.Index(column_levels)],
         codes=[row_codes[row], column_codes[column]],
         names=[axis_name(rows, "row"), axis_name(columns, "column")],
-        verify_integrity=False,
     )
+
+
+def multi_index(
+    levels: list[pd.Index], codes: list[Indices], names: list[Hashable]
+) -> pd.MultiIndex:
+    """From levels without repeats, and valid positions in them."""
+    # pandas takes indexes and arrays here, though its stubs ask for sequences.
+    return pd.MultiIndex(levels, codes, names=names, verify_integrity=False)  # type: ignore[arg-type]
 
 
 def locate(known: pd.Index, wanted: pd.Index, axis: str) -> Indices:

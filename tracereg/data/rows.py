@@ -200,7 +200,7 @@ class MemoryRows:
             )
         labels = trimmed(labels)
         if labels.hasnans:
-            raise ValueError(f"{name} is missing in row {self.index[labels.isna().argmax()]!r}.")
+            raise ValueError(f"{name} is missing in row {self.index[labels.isna()][0]!r}.")
         return labels
 
     def _matched(self, table: Table) -> pd.Series:

@@ -55,8 +55,10 @@ class Table:
         labelled: bool = True,
         named: bool = True,
     ) -> None:
-        self.frame, self.arrays = frame, arrays or {}
-        self.labelled, self.named = labelled, named
+        self.frame = frame
+        self.arrays = arrays or {}
+        self.labelled = labelled
+        self.named = named
         self.rows: Indices | None = None
         self.keys = list(map(str.strip, map(str, frame.columns.tolist())))
         self._positions = dict(zip(self.keys, range(len(self.keys)), strict=True))

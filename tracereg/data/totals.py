@@ -18,7 +18,8 @@ def reject_totals(table: Table, keys: Sequence[str]) -> None:
     filled = np.flatnonzero(np.isfinite(values).any(axis=1))
     if len(filled) < 4:
         return
-    last, above = values[filled[-1]], np.nan_to_num(values[: filled[-1]])
+    last = values[filled[-1]]
+    above = np.nan_to_num(values[: filled[-1]])
     is_sum = np.isclose(last, above.sum(axis=0), rtol=1e-3, atol=0)
     is_sum &= (np.count_nonzero(above, axis=0) >= 3) & (last != 0)
     if is_sum.sum() > max(1, np.isfinite(last).sum() / 2):

@@ -162,7 +162,8 @@ def reject_disguised(
     if 2 * sum(bool(_LOOKS_LIKE_DATE.fullmatch(text)) for text in texts.values()) > len(counts):
         reject_unusable("date", name)
     numbers = [value for value, text in texts.items() if _LOOKS_NUMERIC.fullmatch(text)]
-    share, total = sum(counts[value] for value in numbers), sum(counts.values())
+    share = sum(counts[value] for value in numbers)
+    total = sum(counts.values())
     if 2 * len(numbers) <= len(counts) and 2 * share <= total:
         return
     if column is not None and len(column):
@@ -177,7 +178,8 @@ def reject_disguised(
 
 def _evidence(counts: Mapping[Hashable, int], column: pd.Series | None) -> str:
     numeric = {value for value in counts if _LOOKS_NUMERIC.fullmatch(str(value))}
-    share, total = sum(counts[value] for value in numeric), sum(counts.values())
+    share = sum(counts[value] for value in numeric)
+    total = sum(counts.values())
     amount = f"{share:,} of its {total:,} values are numbers"
     if (odd := next((value for value in counts if not _parses(str(value))), None)) is None:
         return (

@@ -98,7 +98,7 @@ class Coding:
     def of_columns(cls, kind: Kind, names: Sequence[Hashable]) -> Coding:
         """For columns that are used as they are."""
         keys = [key_of(name) for name in names]
-        labels = pd.Index(names, dtype=object, tupleize_cols=False)
+        labels = pd.Index(list(names), dtype=object, tupleize_cols=False)
         return cls(kind, keys, labels, [Piece(keys)])
 
     @cached_property
@@ -169,7 +169,8 @@ class Coding:
         return (Product(factors, piece.contrasts),)
 
     def _codes(self, variable: Variable) -> Indices:
-        found, known = variable.factorized(), self.levels[variable.name]
+        found = variable.factorized()
+        known = self.levels[variable.name]
         codes = found.recoded(known).codes
         if codes.min() < 0:
             raise ValueError(

@@ -17,7 +17,7 @@ class _Translated(NamedTuple):
     """Some tokens in patsy's language, and about how many terms they make."""
 
     text: str
-    count: int
+    terms: int
 
 
 class Crossing:
@@ -65,7 +65,7 @@ class Crossing:
                 piece = self._operand(present(operand))
                 text += f" {operator} {piece.text}"
                 summed += product if operator in ("+", "-") else 0
-                product = _count_after(product, operator, piece.count)
+                product = _count_after(product, operator, piece.terms)
             if summed + product > MAX_CROSSED_TERMS:
                 raise ValueError(
                     f"{self._written!r} crosses too many variables; the limit is "
@@ -76,7 +76,7 @@ class Crossing:
     def _operand(self, tokens: list[Token]) -> _Translated:
         if tokens[0].is_symbol("(") and closing(tokens, 0) == len(tokens) - 1:
             inside = self._translated(tokens[1:-1])
-            return _Translated(f"({inside.text})", inside.count)
+            return _Translated(f"({inside.text})", inside.terms)
         if is_intercept(tokens):
             self.mentions_intercept = True
             return _Translated(tokens[0].text, 1)

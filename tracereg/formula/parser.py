@@ -226,7 +226,8 @@ class _Parser:
 
     def _variables(self, tokens: list[Token]) -> list[str]:
         """The one variable, or the many, that an operand stands for."""
-        first, (name, inside) = tokens[0], call(tokens)
+        first = tokens[0]
+        (name, inside) = call(tokens)
         if name == "cols":
             return self._matching(tokens, inside)
         if len(tokens) > 1:

@@ -141,7 +141,8 @@ def examine(name: str, part: Part, table: Table) -> Finding:
     if part.kind == "numbers" or kind == "number":
         return Quantity(variable.matrix(part.optional).shape[1], variable.is_rowwise())
     reject_unusable(kind, name)
-    declared, order = variable.declared, None
+    declared = variable.declared
+    order = None
     if declared and declared.levels:
         order = declared.levels
     elif isinstance(variable.series.dtype, pd.CategoricalDtype):

@@ -20,7 +20,8 @@ _TOKEN = re.compile(
 # After a column's name, these mean that it was only the start of a word, a function or a keyword.
 _CONTINUES = re.compile(r"\w|\s*\(|\s*=(?!=)")
 _NEVER_STARTS_A_NAME = set("`'\"~+-*/:^(),[]=")
-OPENING, CLOSING = "([{", ")]}"
+OPENING = "([{"
+CLOSING = ")]}"
 
 
 class Token(NamedTuple):
@@ -37,7 +38,8 @@ class Token(NamedTuple):
 
 def scan(formula: str, table: Table) -> list[Token]:
     lengths = sorted({*map(len, table.keys), *map(len, table.arrays)} - {0}, reverse=True)
-    tokens, position = [], 0
+    tokens = []
+    position = 0
     while position < len(formula):
         if formula[position].isspace():
             position += 1
@@ -82,7 +84,9 @@ class Stretch(NamedTuple):
 
 def split(tokens: list[Token], *separators: str) -> Iterator[Stretch]:
     """The stretches between separators outside all brackets, each with the separator before it."""
-    separator, start, depth = "", 0, 0
+    separator = ""
+    start = 0
+    depth = 0
     for position, token in enumerate(tokens):
         if token.kind != "symbol":
             continue
@@ -91,7 +95,8 @@ def split(tokens: list[Token], *separators: str) -> Iterator[Stretch]:
             break
         if depth == 0 and token.text in separators:
             yield Stretch(separator, tokens[start:position])
-            separator, start = token.text, position + 1
+            separator = token.text
+            start = position + 1
     if depth:
         raise ValueError("The formula's brackets do not match.")
     yield Stretch(separator, tokens[start:])

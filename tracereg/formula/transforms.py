@@ -1,8 +1,8 @@
 """Transforms that learn from the training rows. All follow patsy's protocol for them.
 
-The splines ``bs``, ``cr``, ``cc`` and ``te`` are patsy's, and so may be the user's own. Written here
-are only R's ``scale``, ``poly`` and ``ns``, and R's way of calling and extending ``bs``. patsy's
-``center`` and ``standardize`` are cases of ``scale``, whose state merges across partitions.
+The splines ``bs``, ``cr``, ``cc`` and ``te`` are patsy's, and so may be the user's own. Written
+here are only R's ``scale``, ``poly`` and ``ns``, and R's way of calling and extending ``bs``.
+patsy's ``center`` and ``standardize`` are cases of ``scale``, whose state merges across partitions.
 
 The state of a transform is its attributes, which are plain data.
 """
@@ -75,7 +75,7 @@ class Standardize(Scale):
 
 
 class Polynomial:
-    """R's ``poly``: the three-term recurrence of the polynomials that are orthonormal on the rows."""
+    """R's ``poly``: the three-term recurrence of polynomials that are orthonormal on the rows."""
 
     def learn(self, seen: Distribution, degree: int = 1, raw: bool = False) -> None:
         self.means = np.zeros(check_integer("degree", degree, 1))

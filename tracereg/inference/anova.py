@@ -46,7 +46,7 @@ def anova(
         tests = PermutationTests(
             basis=weighted(Basis.of(projection).of_rows(block.design), block.weights),
             response=weighted(spectrum.scaling.apply(centred), block.weights),
-            hypotheses=[hypotheses[number] for number in tested],
+            hypotheses=[hypotheses[number] for number in tested.tolist()],
         )
         squares[tested] = tests.squares
         statistics[tested] = tests.ratios * spectrum.df / df[tested]

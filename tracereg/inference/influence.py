@@ -14,7 +14,8 @@ def influence(covariance: Covariance, coordinates: Array, residuals: Array) -> d
     Leverage is averaged over the responses. Cook's distance is the first-order change in all fitted
     values when the row is left out, over their total variance. At full rank both are as usual.
     """
-    basis, (q, rank) = covariance.basis, covariance.loadings.shape
+    basis = covariance.basis
+    (q, rank) = covariance.loadings.shape
     inside, outside = basis.leverages(coordinates).T
     leverage = inside + outside * rank / q
     spare = np.where(1 - leverage > 1e-10, 1 - leverage, np.nan)

@@ -113,7 +113,8 @@ class PermutationTests:
         if response.shape[1] > len(response):
             left, values = left_singular(response)
             response = left * values
-        self._basis, self._hypotheses = basis, hypotheses
+        self._basis = basis
+        self._hypotheses = hypotheses
         self._first = first = basis.shape[1] - len(hypotheses[0].span)
         coordinates = basis.T @ response
         residual = response - basis @ coordinates
@@ -123,7 +124,7 @@ class PermutationTests:
         self._floor = 1e-24 * np.sum(coordinates[first:] ** 2)
         pairs = list(zip(hypotheses, self._effects, strict=True))
         self.squares = np.array([hypothesis.squares(effect) for hypothesis, effect in pairs])
-        self.ratios = self._ratio(self.squares, self._rss)
+        self.ratios = self._ratio(self.squares, np.asarray(self._rss))
         # What is permuted is either each hypothesis's own residuals or, if that is narrower, the
         # full model's residuals and the predictors, from which all can be put together.
         self._shared = (len(pairs) - 1) * response.shape[1] > basis.shape[1] - first
@@ -141,8 +142,10 @@ class PermutationTests:
         return (1 + reached) / (1 + count) if count else np.full(len(reached), np.nan)
 
     def _permuted(self, products: Array, number: int) -> Array:
-        hypothesis, effect = self._hypotheses[number], self._effects[number]
+        hypothesis = self._hypotheses[number]
+        effect = self._effects[number]
         q = effect.shape[1]
+        coordinates: Array
         if self._shared:
             coordinates = products[..., :q] + products[..., q:] @ hypothesis.span @ effect
         else:

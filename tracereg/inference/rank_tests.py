@@ -15,7 +15,8 @@ from tracereg.solvers.projection.spectrum import Spectrum, decompose
 
 _DRAWS = 999
 # Below this bound a p-value needs no simulation; above the next, testing further is pointless.
-_CLEAR, _HOPELESS = 1e-3, 0.2
+_CLEAR = 1e-3
+_HOPELESS = 0.2
 
 
 def rank_tests(projection: Projection, scaling: str | None) -> dict[str, Array]:
@@ -75,7 +76,8 @@ def _by_rotation(spectrum: Spectrum, rank: int) -> float:
 
 def _rotated_ratios(spectrum: Spectrum, rank: int) -> Array:
     """Under the null, the remaining projected rows are a random subspace of all the noise rows."""
-    rows, values = spectrum.k - rank, spectrum.values[rank : spectrum.usable]
+    rows = spectrum.k - rank
+    values = spectrum.values[rank : spectrum.usable]
     kept, remaining = np.hsplit(spectrum.residual_along(spectrum.usable), [rank])
     # The products of the remaining projected rows and the residual rows with one another.
     cross = remaining * values
@@ -89,7 +91,8 @@ def _rotated_ratios(spectrum: Spectrum, rank: int) -> Array:
         draws = rng.standard_normal((batch.stop - batch.start, len(squares), rows))
         projected = np.sqrt(squares)[:, None] * np.linalg.qr(draws)[0]
         values, vectors = np.linalg.eigh(projected.transpose(0, 2, 1) @ projected)
-        top, direction = values[:, -1], (projected @ vectors[:, :, -1:])[:, :, 0]
+        top = values[:, -1]
+        direction = (projected @ vectors[:, :, -1:])[:, :, 0]
         along = np.maximum(direction**2 @ squares / top - top, EPS * top)
         ratios.append(spectrum.df * top / along)
     return np.concatenate(ratios)

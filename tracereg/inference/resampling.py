@@ -23,6 +23,9 @@ from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.columns import Columns
 from tracereg.progress import track
 
+# A row with more is all but interpolated, and its residual says little about the noise.
+_MOST_LEVERAGE = 0.9
+
 
 class Problem(NamedTuple):
     """Rows, and how to fit them."""
@@ -54,6 +57,15 @@ class Refitter(Generic[D]):
 def units_of(block: Block) -> Indices:
     """Which rows are resampled together: each cluster's, or each on its own."""
     return np.arange(len(block)) if block.clusters is None else block.clusters
+
+
+def leverage(estimate: Estimate[D], block: Block) -> Array:
+    """Each fitted value's variance over its observation's, or else the average of that."""
+    of_mean = estimate.variances(block)
+    if of_mean is None or not estimate.noise.sigma:
+        return np.full((len(block), 1), 1 - estimate.noise.df_resid / len(block))
+    weights = 1.0 if block.weights is None else block.weights[:, None]
+    return np.minimum(weights * of_mean / estimate.noise.variances(block), _MOST_LEVERAGE)
 
 
 def wild(problem: Problem, fitted: Array, noise: Array) -> Draw:

@@ -69,7 +69,8 @@ class Selected:
         return len(self.rows), self.block.shape[1]
 
     def __getitem__(self, rows: slice | Indices) -> Array:
-        block, wanted = self.block, self.rows[rows]
+        block = self.block
+        wanted = self.rows[rows]
         if isinstance(block, np.ndarray) and block.flags.f_contiguous:
             return block.T.take(wanted, axis=1).T
         return block[wanted]

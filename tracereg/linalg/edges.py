@@ -11,7 +11,9 @@ from scipy import special
 from tracereg.linalg.arrays import Array
 
 # The Tracy-Widom law for real matrices is very nearly a shifted gamma law.
-_SHAPE, _SCALE, _SHIFT = 46.446, 0.186054, -9.84801
+_SHAPE = 46.446
+_SCALE = 0.186054
+_SHIFT = -9.84801
 TRACY_WIDOM_MEAN = _SHAPE * _SCALE + _SHIFT
 TRACY_WIDOM_VARIANCE = _SHAPE * _SCALE**2
 
@@ -50,7 +52,8 @@ def white_edge(rows: int, columns: int) -> Edge:
     """For independent standard normal entries."""
     if min(rows, columns) == 1:
         return Edge(rows * columns, 2 * rows * columns)
-    u, w = np.sqrt(rows - 0.5), np.sqrt(columns - 0.5)
+    u = np.sqrt(rows - 0.5)
+    w = np.sqrt(columns - 0.5)
     return Edge.tracy_widom((u + w) ** 2, (u + w) * np.cbrt(1 / u + 1 / w))
 
 
@@ -78,7 +81,8 @@ def coloured_edge(rows: int, variances: Array) -> ColouredEdge:
         if abs(step) < 1e-9 * c:
             break
         c -= step
-    centre, scale = (rows + t.sum()) / c, np.cbrt(rows + (t**3).sum()) / c
+    centre = (rows + t.sum()) / c
+    scale = np.cbrt(rows + (t**3).sum()) / c
     edge = Edge.tracy_widom(top * centre, top * scale)
     return ColouredEdge(edge, t * (1 + t) / (rows + t.sum()))
 

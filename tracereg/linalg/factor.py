@@ -52,7 +52,8 @@ class Factor:
 
 def compress(data: Columns, weights: Array | None = None) -> Factor:
     """Read the rows into a factor."""
-    count, width = data.length, data.width
+    count = data.length
+    width = data.width
     check_size(min(count, width), width, "The compressed data", "Use fewer columns.")
     if not count:
         return Factor(0, 0.0, 0.0, np.zeros(width), np.zeros((0, width)))
@@ -79,7 +80,8 @@ def merge(factors: Sequence[Factor]) -> Factor:
     first = filled[0].mean
     mean = first + sum(factor.weight / weight * (factor.mean - first) for factor in filled)
     root = triangularize(np.vstack([factor.about(mean) for factor in filled]))
-    count, log_weight = sum(x.count for x in filled), sum(x.log_weight for x in filled)
+    count = sum(x.count for x in filled)
+    log_weight = sum(x.log_weight for x in filled)
     return Factor(count, weight, log_weight, mean, root)
 
 
@@ -145,7 +147,8 @@ def _second_pass(
 ) -> Array | None:
     """In the basis of the first pass's eigenvectors the cross-products are well conditioned, once
     those of the short directions, which rounding has spoilt, are taken from the rows again."""
-    width, units = len(sizes), np.where(sizes > 0, sizes, 1.0)
+    width = len(sizes)
+    units = np.where(sizes > 0, sizes, 1.0)
     squares, axes = np.linalg.eigh(products / np.outer(units, units))
     short = max(int(np.count_nonzero(squares < 100 * _LEAST_EIGENVALUE)), 1)
     directions = axes / units[:, None]
@@ -182,11 +185,13 @@ def _by_rotations(data: Columns, weights: Array | None, part: slice) -> Factor:
 
 def _by_rotation(data: Columns, weights: Array | None, part: slice) -> Factor:
     first = data.read(slice(part.start, part.start + 1))[0]
-    rows, weights = data.read(part, first), None if weights is None else weights[part]
+    rows = data.read(part, first)
+    weights = None if weights is None else weights[part]
     count = len(rows)
     weight = count if weights is None else float(weights.sum())
     shares = np.full(count, 1 / weight) if weights is None else weights / weight
-    mean, roots = shares @ rows, np.sqrt(shares * weight)
+    mean = shares @ rows
+    roots = np.sqrt(shares * weight)
     if count < data.width:
         # Centring and weighting are done by the rotation that a wide matrix needs anyway.
         root = _rotated(rows, roots[:, None] * (np.eye(count) - shares))
@@ -227,7 +232,8 @@ def _rotated(rows: Array, before: Array) -> Array:
     """The triangular form of ``before @ rows``, in place, which LAPACK is slow at if it is wide."""
     count, width = rows.shape
     rotation, rows[:, :count] = np.linalg.qr(before @ rows[:, :count])
-    operator, rest = rotation.T @ before, rows[:, count:]
+    operator = rotation.T @ before
+    rest = rows[:, count:]
 
     def rotate(part: slice) -> None:
         for columns in chunks(part.stop, 2 * count, least=64, start=part.start):

@@ -70,7 +70,8 @@ class Grid:
         return self.column_counts - np.bincount(self.column[self.repeats], minlength=self.shape[1])
 
     def blocks(self) -> ConnectedBlocks:
-        rows, used = self.shape[0], np.concatenate([self.row_counts, self.column_counts]) > 0
+        rows = self.shape[0]
+        used = np.concatenate([self.row_counts, self.column_counts]) > 0
         # Two columns that each meet over half of the rows share one, which spares the search.
         connected = np.all(2 * self.distinct_counts[used[rows:]] > used[:rows].sum())
         block = np.where(used, 0 if connected else self._components(), -1)
@@ -123,7 +124,8 @@ class SparseMatrix:
         return SparseMatrix(self.grid, self.values, not self.transposed)
 
     def __matmul__(self, features: Array) -> Array:
-        grid, features = self.grid, np.ascontiguousarray(features)
+        grid = self.grid
+        features = np.ascontiguousarray(features)
         sums = np.zeros((grid.shape[self.transposed], features.shape[1]))
         loop = _sum_by_column if self.transposed else _sum_by_row
         work = len(self.values) * (features.shape[1] + 8)
@@ -140,7 +142,8 @@ def _sums(groups: Indices, values: Array, count: int) -> Array:
 
 def products_at(row: Indices, column: Indices, left: Array, right: Array) -> Array:
     """``(left @ right.T)[row, column]``, without the whole product."""
-    left, right = np.ascontiguousarray(left), np.ascontiguousarray(right)
+    left = np.ascontiguousarray(left)
+    right = np.ascontiguousarray(right)
     if len(row) * left.shape[1] <= _SMALL_TABLE:  # Too little work to be worth compiling for.
         return np.einsum("ck,ck->c", left[row], right[column])
     products = np.empty(len(row))
@@ -160,7 +163,8 @@ def _sum_by_row(
 ) -> None:
     for i in range(start, stop):
         for cell in range(starts[i], starts[i + 1]):
-            j, value = column[cell], values[cell]
+            j = column[cell]
+            value = values[cell]
             for t in range(features.shape[1]):
                 sums[i, t] += value * features[j, t]
 
@@ -177,7 +181,8 @@ def _sum_by_column(
     """Reads the rows in order and adds to a band of columns that fits the processor's cache."""
     for i in range(len(features)):
         for cell in range(starts[i], starts[i + 1]):
-            j, value = column[cell], values[cell]
+            j = column[cell]
+            value = values[cell]
             if j >= stop:
                 break
             if j >= start:
@@ -189,7 +194,9 @@ def _dot_rows(
     start: int, stop: int, row: Indices, column: Indices, left: Array, right: Array, products: Array
 ) -> None:
     for cell in range(start, stop):
-        i, j, total = row[cell], column[cell], 0.0
+        i = row[cell]
+        j = column[cell]
+        total = 0.0
         for k in range(left.shape[1]):
             total += left[i, k] * right[j, k]
         products[cell] = total

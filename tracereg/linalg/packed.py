@@ -93,7 +93,8 @@ class PackedGaussians:
 
 def packed_posteriors(precision: Array, shift: Array) -> PackedGaussians:
     """Solve each group's normal equations: packed positive definite matrices, and (groups, k)."""
-    precision, shift = np.ascontiguousarray(precision, float), np.ascontiguousarray(shift, float)
+    precision = np.ascontiguousarray(precision, float)
+    shift = np.ascontiguousarray(shift, float)
     mean = np.empty_like(shift)
     cov = np.empty_like(precision)
     moments = np.empty_like(precision)
@@ -106,9 +107,11 @@ def _sweep_operator(
     start: int, stop: int, precision: Array, shift: Array, mean: Array, cov: Array, moments: Array
 ) -> None:
     """Sweep each ``[[precision, shift], [shift', 0]]`` into ``[[-cov, mean], [mean', .]]``."""
-    size, entries = shift.shape[1], precision.shape[1]
+    size = shift.shape[1]
+    entries = precision.shape[1]
     work = np.empty((entries + size + 1, _LANES))
-    pivot, ratio = np.empty((size + 1, _LANES)), np.empty((size + 1, _LANES))
+    pivot = np.empty((size + 1, _LANES))
+    ratio = np.empty((size + 1, _LANES))
     for first in range(start, stop, _LANES):
         for lane in range(_LANES):
             group = min(first + lane, stop - 1)

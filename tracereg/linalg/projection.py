@@ -148,7 +148,8 @@ def _solve(columns: Array, kept: Indices, targets: Array) -> Array:
 def project(factor: Factor, layout: Layout) -> Projection:
     if not layout.intercept:
         factor = factor.about_zero()
-    root, width = factor.root, layout.width
+    root = factor.root
+    width = layout.width
     norms = column_norms(root)
     tolerances = negligible(norms, np.sqrt(factor.weight) * np.abs(factor.mean))
     most = factor.count - layout.intercept

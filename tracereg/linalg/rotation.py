@@ -30,5 +30,6 @@ def rotation(left_moment: Array, right_moment: Array) -> Rotation:
     """
     root = np.linalg.cholesky(left_moment)
     variances, axes = np.linalg.eigh(root.T @ right_moment @ root)
-    variances, axes = variances[::-1], axes[:, ::-1]
+    variances = variances[::-1]
+    axes = axes[:, ::-1]
     return Rotation(np.linalg.solve(root.T, axes), root @ axes, variances)

@@ -37,7 +37,8 @@ class _Hold:
     """BLAS's setting is global, so fits in several threads count their holds on it."""
 
     def __init__(self) -> None:
-        self.lock, self.count = Lock(), 0
+        self.lock = Lock()
+        self.count = 0
         self.settings: list[int] = []
 
     def change(self, step: int) -> None:

@@ -325,8 +325,8 @@ class Results(ABC, Generic[D, Labelled]):
     def rsquared(self) -> float:
         """The share of the variation that the fit explains: about zero if there is no intercept.
 
-        In a regression, as in vegan, it leaves out ``rsquared_condition``, and in a scaled fit every
-        response counts alike.
+        In a regression, as in vegan, it leaves out ``rsquared_condition``, and in a scaled fit
+        every response counts alike.
         """
         return self.estimate.status.rsquared
 
@@ -455,8 +455,8 @@ class Results(ABC, Generic[D, Labelled]):
         start = self.estimate if scheme.starts_warm and is_same_shape else None
         problems = (scheme.draw(rng) for _ in range(count))
         ranks = np.empty(count, np.intp)
-        draws = np.empty((count, *params.shape))
-        matrix_draws = np.empty((count, *entries))
+        draws = np.empty(np.append(count, params.shape))
+        matrix_draws = np.empty(np.append(count, entries))
         refits = Refitter(self._solver, progress, start).fit_each(problems, count, "Bootstrapping")
         for number, refit in enumerate(refits):
             ranks[number] = refit.selection.rank
@@ -470,12 +470,15 @@ class Results(ABC, Generic[D, Labelled]):
         return Bootstrap(params, draws, ranks, matrix, matrix_draws)
 
     def _scheme(self, problem: Problem) -> Scheme:
-        """The wild bootstrap, with residuals enlarged for the degrees of freedom that were used."""
+        """The wild bootstrap. Each residual is enlarged to what it would be without its own row."""
         if not self.df_resid > 0:
             raise ValueError("bootstrap() needs residual degrees of freedom. Fit a lower rank.")
-        fitted = self.estimate.predict(problem.block)
-        noise = (problem.block.response.array() - fitted) * np.sqrt(self.nobs / self.df_resid)
-        return Scheme(resampling.wild(problem, fitted, noise))
+        block = problem.block
+        fitted = self.estimate.predict(block)
+        leverage = resampling.leverage(self.estimate, block)
+        return Scheme(
+            resampling.wild(problem, fitted, (block.response.array() - fitted) / (1 - leverage))
+        )
 
     def cross_validate(
         self,

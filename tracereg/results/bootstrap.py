@@ -11,7 +11,7 @@ import pandas as pd
 from tracereg.arguments import check_level
 from tracereg.data.rows import Labelled
 from tracereg.linalg.arrays import Array, Indices
-from tracereg.results.labelling import entry_index, term_index
+from tracereg.results.labelling import entry_index, flat, term_index
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +48,9 @@ class Bootstrap(Generic[Labelled]):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Percentile intervals, laid out as the results' own ``conf_int``."""
-        return _percentiles(self.draws, alpha, term_index(self.params))
+        tail = check_level(alpha) / 2
+        lower, upper = _by_entry(self.draws).quantile([tail, 1 - tail]).to_numpy(float)
+        return pd.DataFrame({"lower": lower, "upper": upper}, term_index(self.params))
 
     @property
     def matrix_bse(self) -> pd.DataFrame:
@@ -58,10 +60,19 @@ class Bootstrap(Generic[Labelled]):
         return 0 * self.matrix + _deviations(self.matrix_draws)
 
     def matrix_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Percentile intervals, laid out as the results' own ``matrix_conf_int``."""
+        """Intervals about ``matrix`` that hold this share of the replicates.
+
+        Replicates are shrunk once more than the estimate, so their percentiles would be off centre.
+        """
         if self.matrix is None or self.matrix_draws is None:
             raise ValueError(_NO_MATRIX)
-        return _percentiles(self.matrix_draws, alpha, entry_index(self.matrix))
+        distances = _by_entry(np.abs(self.matrix_draws - self.matrix.to_numpy()))
+        # The truth is one more draw among the replicates.
+        level = min((1 - check_level(alpha)) * (1 + 1 / len(distances)), 1)
+        margin = distances.quantile(level).to_numpy(float)
+        centre = flat(self.matrix)
+        limits = {"lower": centre - margin, "upper": centre + margin}
+        return pd.DataFrame(limits, entry_index(self.matrix))
 
     def __repr__(self) -> str:
         shares = ", ".join(f"{rank}: {share:.0%}" for rank, share in self.rank_frequencies.items())
@@ -81,9 +92,3 @@ def _by_entry(draws: Array) -> pd.DataFrame:
 
 def _deviations(draws: Array) -> Array:
     return _by_entry(draws).std().to_numpy(float).reshape(draws.shape[1:], order="F")
-
-
-def _percentiles(draws: Array, alpha: float, index: pd.Index) -> pd.DataFrame:
-    tail = check_level(alpha) / 2
-    lower, upper = _by_entry(draws).quantile([tail, 1 - tail]).to_numpy(float)
-    return pd.DataFrame({"lower": lower, "upper": upper}, index)

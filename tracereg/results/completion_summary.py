@@ -85,7 +85,8 @@ def _pattern_notes(results: MatrixCompletionResults) -> Iterator[str]:
             yield f"Empty {kind} get {answer}: {summary.names(labels[counts == 0])}."
     is_constant = (detail.column_counts > 0) & (detail.columns.block[:-1] < 0)
     if is_constant.any():
-        yield f"Constant columns keep their value: {summary.names(design.column_labels[is_constant])}."
+        constant = summary.names(design.column_labels[is_constant])
+        yield f"Constant columns keep their value: {constant}."
     blocks = len(np.unique(detail.rows.block[detail.rows.block >= 0]))
     if blocks > 1:
         yield (

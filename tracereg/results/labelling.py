@@ -37,11 +37,12 @@ class Labeller(Generic[Labelled]):
 
     def __call__(self, values: Array, index: pd.Index) -> Labelled:
         """The values are (rows, columns), and are not copied."""
+        table: pd.Series | pd.DataFrame
         if self.is_series:
-            return cast(
-                "Labelled", pd.Series(values[:, 0], index, name=self.columns[0], copy=False)
-            )
-        return cast("Labelled", pd.DataFrame(values, index, self.columns, copy=False))
+            table = pd.Series(values[:, 0], index, name=self.columns[0], copy=False)
+        else:
+            table = pd.DataFrame(values, index, self.columns, copy=False)
+        return cast("Labelled", cast(object, table))
 
     def on_complete_rows(self, compute: Callable[[Block], Array], rows: MemoryRows) -> Labelled:
         return self(compute(rows.block), rows.index)

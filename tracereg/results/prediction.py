@@ -8,6 +8,7 @@ from typing import Generic
 import numpy as np
 import pandas as pd
 
+from tracereg.data.labels import multi_index
 from tracereg.data.rows import Labelled
 from tracereg.results.labelling import flat, t_intervals
 
@@ -56,16 +57,17 @@ class Prediction(Generic[Labelled]):
 
     def _index(self) -> pd.Index:
         mean = self.predicted_mean
-        if isinstance(mean, pd.Series):
-            return mean.index
-        rows = np.tile(np.arange(len(mean)), mean.shape[1])
-        inner = mean.index
-        if not isinstance(inner, pd.MultiIndex):
-            inner = pd.MultiIndex.from_arrays([inner])
-        codes, responses = mean.columns.to_flat_index().factorize()
-        return pd.MultiIndex(
-            [responses, *inner.levels],
-            [np.repeat(codes, len(mean)), *(level[rows] for level in inner.codes)],
-            names=["response", *inner.names],
-            verify_integrity=False,
-        )
+        return mean.index if isinstance(mean, pd.Series) else _by_response_and_row(mean)
+
+
+def _by_response_and_row(table: pd.DataFrame) -> pd.MultiIndex:
+    rows = np.tile(np.arange(len(table)), table.shape[1])
+    inner = table.index
+    if not isinstance(inner, pd.MultiIndex):
+        inner = pd.MultiIndex.from_arrays([inner])
+    codes, responses = table.columns.to_flat_index().factorize()
+    return multi_index(
+        levels=[pd.Index(responses), *inner.levels],
+        codes=[np.repeat(codes, len(table)), *(level[rows] for level in inner.codes)],
+        names=["response", *inner.names],
+    )

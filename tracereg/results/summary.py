@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -52,14 +53,17 @@ def report(results: Results[D, Labelled], own: Description) -> Report:
         source = own.sigma_source if results.options.sigma is None else "(given)"
         facts.append(Line("Noise sigma", f"{number(results.sigma)} {source}".strip()))
         facts.append(Line("Noise level", number(results.noise_level)))
-    shows_spectrum = own.shows_spectrum and len(selection.singular_values)
+    parts = list(own.parts)
+    if own.shows_spectrum and len(selection.singular_values):
+        parts.insert(0, _spectrum(selection))
+    notes = chain(shortcomings(status), _rank_notes(results), _aliasing_notes(results), own.notes)
     return Report(
         title=own.title,
         formula=results.design.formula,
         left=[observations, *own.data],
-        right=[*facts, *own.fit],
-        parts=[*([_spectrum(selection)] if shows_spectrum else []), *own.parts],
-        notes=[*shortcomings(status), *_rank_notes(results), *_aliasing_notes(results), *own.notes],
+        right=facts + list(own.fit),
+        parts=parts,
+        notes=list(notes),
     )
 
 

@@ -1,4 +1,4 @@
-"""The last step of a trace regression, of matrices or of diagonals: the covariates and the noise."""
+"""The last step of a trace regression, of matrices or diagonals: the covariates and the noise."""
 
 from __future__ import annotations
 

@@ -16,7 +16,6 @@ from uuid import UUID
 
 import numpy as np
 import pandas as pd
-from pandas._libs.tslibs.timezones import get_timezone
 
 from tracereg.data.types import UserData
 
@@ -43,10 +42,11 @@ class _Codec(NamedTuple):
 
 def _zone_name(zone: datetime.tzinfo) -> str:
     """A name that pandas reads back. A zone that has none is stored by its offset, or as UTC."""
-    name = get_timezone(zone)
-    if isinstance(name, str):
-        # dateutil names a zone by the path of its file, which differs between machines.
-        return name.rpartition("zoneinfo/")[2].removeprefix("dateutil/")
+    # zoneinfo, pytz and dateutil each keep the name in their own attribute. dateutil's is the path
+    # of a file, which differs between machines.
+    for attribute in ("key", "zone", "_filename"):
+        if name := getattr(zone, attribute, None):
+            return str(name).rpartition("zoneinfo/")[2]
     offset = zone.utcoffset(None)
     return "UTC" if offset is None else str(datetime.timezone(offset))
 
@@ -80,7 +80,7 @@ _CODECS = {
     "range_index": _Codec(
         pd.RangeIndex,
         lambda x: [x.start, x.stop, x.step, x.name],
-        lambda x: pd.RangeIndex(*x[:3], name=x[3]),
+        lambda x: pd.RangeIndex(x[0], x[1], x[2], name=x[3]),
     ),
     "multi_index": _Codec(
         pd.MultiIndex,

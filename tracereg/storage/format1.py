@@ -85,7 +85,7 @@ def _one_variable(old: Node, position: int) -> Node:
 
 def _plain_coding(kind: str, names: Sequence[Hashable]) -> Node:
     keys = [str(name).strip() for name in names]
-    labels = pd.Index(names, dtype=object, tupleize_cols=False)
+    labels = pd.Index(list(names), dtype=object, tupleize_cols=False)
     pieces = [Node("piece", variables=keys)]
     return Node("coding", kind=kind, variables=keys, names=labels, pieces=pieces)
 

@@ -68,7 +68,8 @@ def row_profile(
     ax = axes(ax)
     ordered = columns.dtype.kind in "iufM" and columns.is_monotonic_increasing
     place = columns.to_numpy() if ordered else np.arange(len(columns))
-    x, size = place[fitted.index], 2 if len(columns) > _MANY_COLUMNS else 5
+    x = place[fitted.index]
+    size = 2 if len(columns) > _MANY_COLUMNS else 5
     if band is not None:
         label = f"{100 * level:g}% prediction interval"
         if ordered and len(x) > 1:

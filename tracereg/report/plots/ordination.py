@@ -77,7 +77,7 @@ def _arrows(ax: Axes, tips: pd.DataFrame, colour: str, label: str) -> None:
 
 def _place_labels(ax: Axes, named: Sequence[tuple[pd.DataFrame, str]]) -> None:
     """Each label takes the first free spot on rings round its point, outward from the origin."""
-    ax.figure.draw_without_rendering()
+    ax.figure.figure.draw_without_rendering()
     to_points = 72 / ax.figure.dpi
     low, high = ax.bbox.get_points() * to_points
     # Boxes as (centre, half size). No label may hide the point of another.
@@ -86,7 +86,8 @@ def _place_labels(ax: Axes, named: Sequence[tuple[pd.DataFrame, str]]) -> None:
     turns = np.array([0, 1, -1, 2, -2, 3, -3, 4]) * np.pi / 4
     for table, colour in named:
         for name, point in zip(table.index, table.to_numpy(), strict=True):
-            text, anchor = literal(name, 18), ax.transData.transform(point) * to_points
+            text = literal(name, 18)
+            anchor = ax.transData.transform(point) * to_points
             half = np.array([0.31 * len(text), 0.55]) * _FONT
             angles = np.arctan2(point[1], point[0]) + turns
             directions = np.c_[np.cos(angles), np.sin(angles)]
@@ -102,7 +103,7 @@ def _place_labels(ax: Axes, named: Sequence[tuple[pd.DataFrame, str]]) -> None:
             leader = {"arrowstyle": "-", "color": colour, "linewidth": 0.3, "shrinkA": 0}
             ax.annotate(
                 text,
-                point,
+                tuple(point),
                 spots[spot] - anchor,
                 textcoords="offset points",
                 ha="center",

@@ -30,7 +30,8 @@ _PAST_THE_CHOICE = 25
 
 
 def cv_curve(selection: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    ax, rank = axes(ax), int(selection["chosen"].argmax())
+    ax = axes(ax)
+    rank = int(selection["chosen"].argmax())
     shown = selection.iloc[: rank + 1 + _PAST_THE_CHOICE]
     error = shown["cv_error"]
     ax.errorbar(shown.index, error, shown["cv_se"], fmt="o-", color=KEPT, ecolor=DROPPED, ms=4)
@@ -45,7 +46,8 @@ def cv_curve(selection: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 def loadings(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Bars for a few responses, profiles while all can be named, and dots beyond that."""
-    ax, positions = axes(ax), np.arange(len(table))
+    ax = axes(ax)
+    positions = np.arange(len(table))
     if table.empty:
         return say(ax, "Rank 0: there are no loadings to plot.")
     width = 0.8 / table.shape[1]
@@ -65,8 +67,10 @@ def loadings(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def against_fitted(fitted: Array, residuals: Array, ax: Axes | None = None) -> Axes:
-    ax, known = axes(ax), np.isfinite(residuals) & np.isfinite(fitted)
-    x, y = fitted[known], residuals[known]
+    ax = axes(ax)
+    known = np.isfinite(residuals) & np.isfinite(fitted)
+    x = fitted[known]
+    y = residuals[known]
     if len(x) > _MOST_POINTS and np.ptp(x) > 0:
         cells = ax.hexbin(x, y, gridsize=60, mincnt=1, bins="log", cmap="viridis_r")
         ax.figure.colorbar(cells, ax=ax, label="Cells")
@@ -78,7 +82,8 @@ def against_fitted(fitted: Array, residuals: Array, ax: Axes | None = None) -> A
 
 
 def normal_quantiles(residuals: Array, ax: Axes | None = None) -> Axes:
-    ax, ordered = axes(ax), np.sort(residuals[np.isfinite(residuals)])
+    ax = axes(ax)
+    ordered = np.sort(residuals[np.isfinite(residuals)])
     normal = ndtri((np.arange(len(ordered)) + 0.5) / max(len(ordered), 1))
     # Thinning evenly along the axis keeps every point in the tails.
     shown = np.unique(np.round(normal * _MOST_POINTS / 10), return_index=True)[1]

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 def stems(coefficients: pd.Series, ax: Axes | None = None) -> Axes:
     """The non-zero coefficients, from top to bottom in the order of the predictors."""
-    ax, kept = axes(ax), coefficients[coefficients.to_numpy() != 0]
+    ax = axes(ax)
+    kept = coefficients[coefficients.to_numpy() != 0]
     ax.set_title(f"{len(kept):,} of {len(coefficients):,} predictors selected")
     if kept.empty:
         return say(ax, "Every coefficient is zero")

@@ -31,7 +31,9 @@ def remove_effects(cells: Cells, values: Array, effects: Effects) -> Decompositi
     """Weighted least squares; the effects of empty rows and columns are zero."""
     grid = cells.grid
     level = float(np.average(values, weights=cells.weight)) if effects.intercept else 0.0
-    rows, columns, rest = np.zeros(grid.shape[0]), np.zeros(grid.shape[1]), values - level
+    rows = np.zeros(grid.shape[0])
+    columns: Array = np.zeros(grid.shape[1])
+    rest = values - level
     row_weights = grid.row_sums(cells.weight)
     row_weights[row_weights == 0] = np.inf
     if effects.rows and effects.columns:
@@ -49,7 +51,8 @@ def _column_effects_given_rows(cells: Cells, values: Array, row_weights: Array) 
     """Solve the normal equations from which the row effects have been eliminated."""
     from scipy.sparse.linalg import LinearOperator, cg
 
-    grid, weighted = cells.grid, cells.weight * values
+    grid = cells.grid
+    weighted = cells.weight * values
     links = grid.csr(cells.weight)
     root = np.sqrt(np.where(cells.column_weights > 0, cells.column_weights, 1.0))
 
@@ -90,7 +93,8 @@ def within_regression(cells: Cells, effects: Effects) -> Within:
         )
     parts = [remove_effects(cells, covariate, effects) for covariate in cells.exog.T]
     centre = np.array([part.level for part in parts])
-    exog, root = np.column_stack([part.rest for part in parts]), np.sqrt(cells.weight)[:, None]
+    exog = np.column_stack([part.rest for part in parts])
+    root = np.sqrt(cells.weight)[:, None]
     sizes = column_norms(root * (cells.exog - centre))
     tolerances = negligible(sizes, np.abs(centre) * np.linalg.norm(root)) + _ABSORBED * sizes
     triangle = r_factor(root * exog)

@@ -53,9 +53,12 @@ class Residuals:
 
     @classmethod
     def of(cls, table: Table, state: State) -> Residuals:
-        cells, grid = table.cells, table.cells.grid
-        rows, columns = grid.row_sums(cells.weight), cells.column_weights
-        row_scale, column_scale = np.sqrt(rows / rows.mean()), np.sqrt(columns / columns.mean())
+        cells = table.cells
+        grid = table.cells.grid
+        rows = grid.row_sums(cells.weight)
+        columns = cells.column_weights
+        row_scale = np.sqrt(rows / rows.mean())
+        column_scale = np.sqrt(columns / columns.mean())
         values = cells.weight * state.resid / (rows.mean() / len(columns))
         values /= row_scale[grid.row]
         values /= (column_scale * np.sqrt(state.noise))[grid.column]
@@ -105,7 +108,9 @@ def resumed(table: Table, state: State, start: Factors, most: int) -> State:
 
 def _with_factors(state: State, factors: Array) -> State:
     """More column factors; the rows get theirs in the next sweep."""
-    priors, columns, added = state.priors, state.columns, factors.shape[1]
+    priors = state.priors
+    columns = state.columns
+    added = factors.shape[1]
     mean = np.hstack([columns.mean, factors])
     cov = np.zeros((len(mean), mean.shape[1] * (mean.shape[1] + 1) // 2))
     cov[:, : columns.cov.shape[1]] = columns.cov
@@ -130,7 +135,8 @@ def sustained(table: Table, state: State, axes: Rotation) -> Mask:
     sqrt(m1 m2) / (sqrt(m1) + sqrt(m2))^2 of its second moment in its means.
     """
     grid = table.cells.grid
-    left, right = (_row_factors(state) @ axes.left) ** 2, (_column_factors(state) @ axes.right) ** 2
+    left = (_row_factors(state) @ axes.left) ** 2
+    right = (_column_factors(state) @ axes.right) ** 2
     least = np.sqrt(grid.shape[0] * grid.shape[1]) / np.sqrt(grid.shape).sum() ** 2
     signal = (grid.row_counts @ left) * (grid.column_counts @ right) / len(grid.row) ** 2
     # Among few rows, one may hold most of a real component by chance.
@@ -151,9 +157,13 @@ def log_evidence(state: State, axes: Rotation) -> Array:
     row_variances = _variances(state.rows, axes.left)
     column_variances = _variances(state.columns, whitened)
     if len(row_variances) > len(column_variances):
-        means, long, short = _row_factors(state) @ axes.left, row_variances, column_variances
+        means = _row_factors(state) @ axes.left
+        long = row_variances
+        short = column_variances
     else:
-        means, long, short = _column_factors(state) @ whitened, column_variances, row_variances
+        means = _column_factors(state) @ whitened
+        long = column_variances
+        short = row_variances
     return (np.sum(means**2 / long + np.log(long), axis=0) + np.log(short).sum(axis=0)) / 2
 
 
@@ -180,7 +190,8 @@ def restricted(state: State, axes: Rotation, rows_too: bool = False) -> State:
     The rows are left as they are unless ``rows_too``, since a sweep begins by replacing them.
     """
     priors = state.priors
-    left, right = block_diag(np.eye(2), axes.left), block_diag(np.eye(2), axes.right)
+    left = block_diag(np.eye(2), axes.left)
+    right = block_diag(np.eye(2), axes.right)
     left[FACTORS, ROW_EFFECT] = priors.factor_mean
     right[ROW_EFFECT, FACTORS] = -priors.factor_mean @ axes.right
     priors = replace(

@@ -60,7 +60,8 @@ def ascent_step(table: Table, within: Within, response: Response, state: State) 
     smoother = _Smoother.of(table, replace(state, rows=replace(state.rows, cov=rows.cov)))
     exog, in_columns = smoother.without_effects(within)
     first, by_column = smoother.by_columns(exog)
-    rest, weight = smoother.by_rows(first), smoother.weight
+    rest = smoother.by_rows(first)
+    weight = smoother.weight
     # The columns were updated last; what the rows have yet to do is no work for the coefficients.
     pending = table.cells.grid.products(rows.mean - state.rows.mean, state.columns.mean)
     gradient = exog @ (weight * state.resid) - first @ (weight * pending)
@@ -75,7 +76,9 @@ def debiasing_step(table: Table, within: Within, state: State, free: Mask) -> St
         return _least_squares_step(table, within, state)
     smoother = _Smoother.of(table, state)
     exog, in_columns = smoother.without_effects(within)
-    rest, weight, change = exog, smoother.weight, np.zeros(len(free))
+    rest = exog
+    weight = smoother.weight
+    change = np.zeros(len(free))
     for _ in range(_PASSES):
         rest, by_column = smoother.by_columns(smoother.by_rows(rest))
         in_columns += by_column
@@ -96,8 +99,10 @@ def _left_of_noise(table: Table, rank: int) -> float:
 
 def _least_squares_step(table: Table, within: Within, state: State) -> Step:
     """At rank 0 the coefficients are the within estimator's, whatever the columns' noise."""
-    cells, scale = table.cells, table.units.scale
-    exog, weighted = within.exog.T, within.exog.T * cells.weight
+    cells = table.cells
+    scale = table.units.scale
+    exog = within.exog.T
+    weighted = within.exog.T * cells.weight
     bread = _inverse(weighted @ within.exog)
     cov = bread @ (weighted * (state.noise * scale**2)[cells.grid.column]) @ within.exog @ bread
     change = bread @ (weighted @ (state.resid * scale[cells.grid.column]))
@@ -140,7 +145,8 @@ class _Smoother:
 
     def without_effects(self, within: Within) -> _Remainder:
         """What the effects leave at the current noise levels, and the columns' share."""
-        cells, scale = self.table.cells, self.table.units.scale
+        cells = self.table.cells
+        scale = self.table.units.scale
         weight = self.weight / scale[cells.grid.column] ** 2
         weighted = replace(cells, weight=weight / weight.max())
         parts = [remove_effects(weighted, x, self.table.effects) for x in within.exog.T]
@@ -151,13 +157,15 @@ class _Smoother:
         return _Remainder(rest, in_columns)
 
     def by_rows(self, exog: Array) -> Array:
-        grid, columns = self.table.cells.grid, self.state.columns.mean
+        grid = self.table.cells.grid
+        columns = self.state.columns.mean
         sums = np.array([grid.matrix(self.weight * x) @ columns for x in exog])
         fitted = np.einsum("gij,qgj->qgi", unpack(self.state.rows.cov), sums)
         return exog - [grid.products(rows, columns) for rows in fitted]
 
     def by_columns(self, exog: Array) -> _Remainder:
-        grid, rows = self.table.cells.grid, self.state.rows.mean
+        grid = self.table.cells.grid
+        rows = self.state.rows.mean
         sums = np.array([grid.matrix(self.weight * x).T @ rows for x in exog])
         fitted = np.einsum("gij,qgj->qgi", unpack(self.state.columns.cov), sums)
         return _Remainder(exog - [grid.products(rows, columns) for columns in fitted], fitted)

@@ -71,7 +71,7 @@ def sampler(estimate: TableEstimate, rng: np.random.Generator) -> Callable[[Bloc
         # Between blocks, all that the factors could add counts as noise.
         apart = detail.between_blocks(cells)
         if len(apart):
-            variances[apart] += drawn.variances(cells.take(apart))
+            variances[apart] += np.asarray(drawn.variances(cells.take(apart)))
         return drawn.predict(cells) + np.sqrt(variances) * rng.standard_normal(variances.shape)
 
     return observe

@@ -32,14 +32,15 @@ class Units:
 
 def column_units(cells: Cells, values: Array, effects: Effects) -> Units:
     """Means and standard deviations, shrunk together where the columns have few cells."""
-    grid, counts = cells.grid, cells.grid.column_counts
+    grid = cells.grid
+    counts = cells.grid.column_counts
     means = cells.column_means(values)
     if not effects.columns:
         means = np.full(len(means), np.average(values, weights=cells.weight) * effects.rows)
     centred = values - means[grid.column]
     squares = cells.column_means(centred**2) * counts
     squares[squares <= counts * (counts * EPS * means) ** 2] = 0  # Rounding in a constant column.
-    variance = _pooled_variances(squares, counts - effects.columns, means)
+    variance = _pooled_variances(squares, counts - float(effects.columns), means)
     errors = variance / counts
     between = max(means.var() - errors.mean(), errors.min())
     centre = means - (means - means.mean()) * errors / (between + errors)
@@ -104,7 +105,7 @@ def _trend(logs: Array, errors: Array, known: Mask, predictor: Array) -> _Trend:
     weights /= weights.sum()
     predictor = predictor - weights @ predictor[known]
     seen = predictor[known]
-    slope = (weights * seen) @ logs / max(weights @ seen**2, EPS)
-    line = weights @ logs + min(max(slope, -1.0), 0.0) * predictor
-    scatter = weights @ (logs - line[known]) ** 2 / max(1 - weights @ weights, EPS)
+    slope = (weights * seen) @ logs / np.maximum(weights @ seen**2, EPS)
+    line = weights @ logs + np.clip(slope, -1.0, 0.0) * predictor
+    scatter = weights @ (logs - line[known]) ** 2 / np.maximum(1 - weights @ weights, EPS)
     return _Trend(line, max(scatter - weights @ errors, _LEAST_VARIANCE))

@@ -81,7 +81,8 @@ class Response:
 
     @classmethod
     def of(cls, table: Table, values: Array) -> Response:
-        cells, units = table.cells, table.units
+        cells = table.cells
+        units = table.units
         values = (values - units.centre[cells.grid.column]) / units.scale[cells.grid.column]
         weighted = cells.weight * values
         return cls(values, cells.grid.matrix(weighted), cells.grid.column_sums(weighted * values))
@@ -142,7 +143,8 @@ def initial_state(table: Table, response: Response) -> State:
 def sweep(table: Table, response: Response, state: State) -> State:
     """Update the rows given the columns, the columns given the rows, the noise and the priors."""
     rows = row_update(table, response, state)
-    gram, shift = table.weights.T @ rows.moments, response.weighted.T @ rows.mean
+    gram = table.weights.T @ rows.moments
+    shift = response.weighted.T @ rows.mean
     columns = _column_posteriors(table, gram, shift, state)
     resid = response.values - table.cells.grid.products(rows.mean, columns.mean)
     expected_squares = (
@@ -182,11 +184,13 @@ def row_posteriors(
 
 
 def _column_posteriors(table: Table, gram: Array, shift: Array, state: State) -> PackedGaussians:
-    priors, units = state.priors, table.units
+    priors = state.priors
+    units = table.units
     prior_precision = np.zeros((state.rank + 2,) * 2)
     prior_precision[ROW_EFFECT, ROW_EFFECT] = 1 / PINNED
     prior_precision[FACTORS, FACTORS] = np.linalg.inv(priors.factor_cov)
-    precision, shift = gram / state.noise[:, None], shift / state.noise[:, None]
+    precision = gram / state.noise[:, None]
+    shift = shift / state.noise[:, None]
     precision += pack(prior_precision)
     prior_mean = np.concatenate([[0.0, 1.0], priors.factor_mean])
     shift += table.row_effect_loading[:, None] * (prior_precision @ prior_mean)
@@ -217,7 +221,8 @@ def _priors(table: Table, rows: PackedGaussians, columns: PackedGaussians) -> Pr
 
     With full covariances on both sides, this also does the work of rotating the factors.
     """
-    units, count = table.units, len(columns.mean)
+    units = table.units
+    count = len(columns.mean)
     levels = units.centre + units.scale * columns.mean[:, COLUMN_EFFECT]
     level = levels.sum() / count
     squares = (levels - level) @ (levels - level) + units.scale**2 @ columns.cov[:, COLUMN_EFFECT]

@@ -87,8 +87,8 @@ def best_candidate(
 
 def _balancing_scales(variances: Array) -> Factors:
     """Row and column scales that give each row and each column a mean variance of 1."""
-    rows = np.ones(len(variances))
-    columns = np.ones(variances.shape[1])
+    rows: Array = np.ones(len(variances))
+    columns: Array = np.ones(variances.shape[1])
     for _ in range(_BALANCING_STEPS):
         rows = _typical_where_zero(np.mean(variances / columns, axis=1))
         columns = _typical_where_zero(np.mean(variances / rows[:, None], axis=0))

@@ -124,8 +124,8 @@ class LinearizedFit:
         """Whether the residuals follow the predictors more closely than pure noise would."""
         if self.looks_like_noise(self.rss / self.dof):
             return False
-        noise = np.random.default_rng(0).standard_normal((len(self.resid), draws))
-        noise = self.stack.partialled(noise)
+        rng = np.random.default_rng(0)
+        noise = self.stack.partialled(rng.standard_normal((len(self.resid), draws)))
         derivatives = self.stack.jacobian(*balanced_factors(self.matrix))
         noise -= derivatives @ (self.root @ (self.root.T @ (derivatives.T @ noise)))
         of_noise = np.sum(self.stack.gradient(noise.T) ** 2, axis=(1, 2)) / np.sum(noise**2, axis=0)

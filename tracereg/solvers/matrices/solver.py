@@ -129,8 +129,8 @@ class _Spectrum:
         self._mean_squares = float(stack.squares.mean()) or 1.0
         rows, columns = stack.side_products()
         has_signal = stack.squares > 0
-        self._row_cov = self._normalised(rows, has_signal.any(axis=1), len(columns))
-        self._column_cov = self._normalised(columns, has_signal.any(axis=0), len(rows))
+        self._row_cov = self._normalised(rows, np.any(has_signal, axis=1), len(columns))
+        self._column_cov = self._normalised(columns, np.any(has_signal, axis=0), len(rows))
         self._left = whitener(self._row_cov)
         self._right = whitener(self._column_cov)
 

@@ -60,12 +60,14 @@ def flipped(spectrum: Spectrum, kept: int, count: int) -> Array:
     """The next singular value under random signs for the clusters."""
     assert spectrum.projection.by_cluster is not None
     terms = spectrum.scaling.apply(spectrum.projection.by_cluster)
-    left, right = spectrum.left[:, :kept], spectrum.right(kept)
+    left = spectrum.left[:, :kept]
+    right = spectrum.right(kept)
     terms = terms - left @ (left.T @ terms)
     terms -= terms @ right @ right.T
     if terms.shape[1] > terms.shape[2]:
         terms = terms.transpose(0, 2, 1)
-    signs, tops = np.random.default_rng(0).choice([-1.0, 1.0], (count, len(terms))), []
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (count, len(terms)))
+    tops = []
     for batch in chunks(count, terms[0].size):
         sums = np.tensordot(signs[batch], terms, 1)
         tops.append(np.linalg.eigvalsh(sums @ sums.transpose(0, 2, 1))[:, -1])
@@ -73,8 +75,11 @@ def flipped(spectrum: Spectrum, kept: int, count: int) -> Array:
 
 
 def _for_independent_rows(spectrum: Spectrum, kept: int) -> float:
-    rows, columns, df = spectrum.k - kept, spectrum.q - kept, spectrum.df
-    value, floor = spectrum.values[kept], spectrum.floor
+    rows = spectrum.k - kept
+    columns = spectrum.q - kept
+    df = spectrum.df
+    value = spectrum.values[kept]
+    floor = spectrum.floor
     if value <= floor or spectrum.rss[-1] <= floor**2:
         return floor
     if spectrum.scaling_name == "whiten":
@@ -107,7 +112,8 @@ def noise_level(spectrum: Spectrum) -> float:
     """The expected largest singular value of the projected noise."""
     if not spectrum.k or spectrum.rss[-1] <= spectrum.floor**2:
         return 0.0
-    variances, damping = _population(_eigenvalues(spectrum, 0), spectrum.df), spectrum.damping
+    variances = _population(_eigenvalues(spectrum, 0), spectrum.df)
+    damping = spectrum.damping
     rows = round(np.sum((damping / damping[0]) ** 2))
     return float(damping[0] * np.sqrt(coloured_edge(rows, variances).edge.mean))
 
@@ -139,7 +145,8 @@ def _rough_eigenvalues(products: Array) -> Array:
 def _population(sample: Array, df: int) -> Array:
     """Sample eigenvalues are too spread out. They are drawn to their mean until their sum of
     squares meets its unbiased estimate."""
-    total, deviations = sample.sum(), sample - sample.mean()
+    total = sample.sum()
+    deviations = sample - sample.mean()
     if df < 2 or not deviations.any():
         return sample
     squares = df**2 / ((df - 1) * (df + 2)) * (sample @ sample - total**2 / df)
@@ -150,7 +157,8 @@ def _population(sample: Array, df: int) -> Array:
 def _whitened_threshold(rows: int, columns: int, df: int, tail: float) -> float:
     """Whitened singular values are canonical correlations, whose law is free of the covariance."""
     # Bisection on the log of the ratio. Importing SciPy's root finders takes longer than a fit.
-    low, high = -40.0, 40.0
+    low = -40.0
+    high = 40.0
     for _ in range(40):
         middle = (low + high) / 2
         if largest_root_tail(np.exp(middle), rows, columns, df) < tail:

@@ -45,7 +45,8 @@ class Ridge:
 def penalty_grid(projection: Projection) -> Array:
     """From a penalty that leaves almost nothing to one that changes almost nothing."""
     squares = projection.standardized.values**2 if projection.rank else np.ones(1)
-    high, low = 30 * squares[0], max(squares[-1] / 100, squares[0] * 1e-14)
+    high = 30 * squares[0]
+    low = max(squares[-1] / 100, squares[0] * 1e-14)
     grid = np.geomspace(high, low, round(_PENALTIES_PER_DECADE * np.log10(high / low)))
     # Where the noise is small, even the shrinkage of 1% at the end of the grid is too much.
     return np.r_[grid, low * np.array([1e-1, 1e-2, 1e-4, 1e-8])]
@@ -58,8 +59,10 @@ def _relevance(projection: Projection, scaling: Scaling) -> Array:
     updates: a predictor's squared coefficients over its effective degrees of freedom. Further
     updates would overfit.
     """
-    basis, penalties = projection.standardized, penalty_grid(projection)
-    projected, squares = basis.left.T @ scaling.apply(projection.projected), basis.values**2
+    basis = projection.standardized
+    penalties = penalty_grid(projection)
+    projected = basis.left.T @ scaling.apply(projection.projected)
+    squares = basis.values**2
     if not projected.any():
         return np.ones(projection.layout.predictors)
     left_over = penalties[:, None] / (squares + penalties[:, None])

@@ -43,8 +43,10 @@ def _sigma(spectrum: Spectrum, sigma: float | None) -> float:
 
 def calibrated(spectrum: Spectrum, sigma: float | None) -> Choice:
     """Keep components while each stands above what the remaining noise can give."""
-    values, thresholds = spectrum.values, np.full(len(spectrum.values) + 1, np.nan)
-    rank, cut = 0, spectrum.floor
+    values = spectrum.values
+    thresholds = np.full(len(spectrum.values) + 1, np.nan)
+    rank = 0
+    cut = spectrum.floor
     while rank < spectrum.usable:
         if sigma is None:
             cut = calibration.threshold(spectrum, rank)
@@ -111,7 +113,8 @@ def degrees_of_freedom(values: Array, k: int, q: int, most: int | None = None) -
     gaps = squares[:most, None] - squares
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = np.triu(np.where(squares > 0, squares / gaps, 0), 1)
-    crossing, ranks = np.triu(np.cumsum(ratios, axis=0), 1).sum(axis=1), np.arange(len(gaps) + 1)
+    crossing = np.triu(np.cumsum(ratios, axis=0), 1).sum(axis=1)
+    ranks = np.arange(len(gaps) + 1)
     return ranks * (k + q - ranks) + 2 * np.r_[0, crossing]
 
 

@@ -180,7 +180,8 @@ def _estimate(
     sigma = sigma if options.sigma is None else options.sigma
     rsquared = goodness.rsquared_by_rank(spectrum, components)
     is_least_squares = cells is None and spectrum.ridge is None
-    figures = choice.figures | {"rsquared": rsquared}
+    figures = dict(choice.figures)
+    figures["rsquared"] = rsquared
     if is_least_squares:
         figures["rss"] = spectrum.rss
     covariance = _covariance(spectrum, components) if is_least_squares else None

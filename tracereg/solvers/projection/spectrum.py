@@ -135,7 +135,8 @@ class Components:
 def decompose(
     projection: Projection, scaling_name: str | None, penalty: float = 0.0, adapted: bool = False
 ) -> Spectrum:
-    scaling, ridge = scaling_for(projection, scaling_name), None
+    scaling = scaling_for(projection, scaling_name)
+    ridge = None
     target = scaling.apply(projection.projected)
     if penalty:
         ridge = Ridge.of(projection, scaling, penalty, adapted)

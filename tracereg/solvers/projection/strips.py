@@ -18,7 +18,9 @@ from tracereg.linalg.threads import parallel_map, pieces
 def project_strips(
     design: Columns, response: Columns, weights: Array | None, layout: Layout
 ) -> Projection:
-    count, q, constant = response.length, response.width, int(layout.intercept)
+    count = response.length
+    q = response.width
+    constant = int(layout.intercept)
     # One response is enough to learn which columns of the design are kept.
     design_only = project(compress(design.beside(response.narrowed(slice(0, 1))), weights), layout)
     check_size(

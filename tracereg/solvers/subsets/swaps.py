@@ -40,7 +40,9 @@ class LocalSearch:
     """For a response and columns of unit length. Only the rows of X'X that it meets are formed."""
 
     def __init__(self, X: Array, y: Array) -> None:
-        self._X, self._cross, self._present = X, y @ X, X.any(axis=0)
+        self._X = X
+        self._cross = y @ X
+        self._present = X.any(axis=0)
         self._products: dict[int, Array] = {}
 
     def path(self, most: int, score: Callable[[Subset], float], progress: bool) -> list[Subset]:

@@ -45,7 +45,7 @@ def batches(block: Block, working: Working) -> Iterator[Batch]:
             rows = np.empty((*positions.shape, columns.width))
             columns.take(positions.ravel()).read(slice(None), out=rows.reshape(-1, columns.width))
             own_weights = None if weights is None else weights[positions]
-            means = np.zeros((len(rows), columns.width))
+            means: Array = np.zeros((len(rows), columns.width))
             if block.intercept:
                 means = _centre(rows, own_weights)
             if own_weights is not None:

@@ -82,7 +82,7 @@ def search_ranks(
 
 @dataclass(frozen=True)
 class Loadings:
-    """The mean of L, (columns, rank + 1), the covariance of its entries, and its log determinant."""
+    """The mean of L, (columns, rank + 1), its entries' covariance, and log det of that."""
 
     mean: Array
     cov: Array
