@@ -46,7 +46,6 @@ REFUSALS = {
     (completion, "matrix_conf_int"): "get_prediction",
     (trace, "coefficients"): "diagonal",
 }
-REFUSALS_AT_RANK_0 = {(regression, "plot_loadings"): "rank"}
 MAY_HOLD_NAN = {
     "threshold",
     "selection",
@@ -102,10 +101,9 @@ def test_each_member_answers_unless_the_table_excuses_it(make, example, rank, tm
     results = example.model(data).fit(rank=rank)
     members = set(EVERY_MODEL.split() + OWN[make].split())
     assert {name for name in dir(results) if name[0] != "_"} == members
-    refusals = REFUSALS | (REFUSALS_AT_RANK_0 if rank == 0 else {})
     for name in sorted(members - {"remove_data"}):
-        if (make, name) in refusals:
-            with pytest.raises(ValueError, match=refusals[make, name]):
+        if (make, name) in REFUSALS:
+            with pytest.raises(ValueError, match=REFUSALS[make, name]):
                 ask(results, name, example, tmp_path)
             continue
         answer = ask(results, name, example, tmp_path)

@@ -306,7 +306,9 @@ def test_aliased_covariates_are_named_and_change_no_fitted_value():
         results.fittedvalues, fit_long(data, "value ~ x + lowrank(row, column)").fittedvalues
     )
     assert results.bse.isna().tolist() == [False, False, True, True, True]
-    assert "twice, age, one" in " ".join(str(results.summary()).split())
+    assert "left out: age, one. Collinear, so left out: twice (with" in " ".join(
+        str(results.summary()).split()
+    )
 
 
 def test_the_units_of_a_covariate_change_only_its_coefficient():

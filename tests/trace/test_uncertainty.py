@@ -1,4 +1,4 @@
-"""The spectrum, the noise level and the intervals of trace and multi-task fits, with known truth."""
+"""The spectrum, noise level and intervals of trace and multi-task fits, with known truth."""
 
 import numpy as np
 import pytest
@@ -57,7 +57,8 @@ def test_the_spectrum_shows_the_truth_whatever_rank_is_fitted(design):
 @pytest.mark.parametrize("design", ["matrices", "tasks", "diagonal"])
 def test_intervals_cover_the_entries_and_new_observations(design):
     shares = []
-    for seed in range(100):
+    # A diagonal matrix has only two entries to count.
+    for seed in range(400 if design == "diagonal" else 100):
         sample = sample_of(design, seed)
         results = model_of(sample, slice(60, None)).fit()
         entries = sample.truth.ravel("F")
@@ -70,7 +71,7 @@ def test_intervals_cover_the_entries_and_new_observations(design):
 @pytest.mark.parametrize("design", ["matrices", "tasks"])
 def test_bootstrap_intervals_cover_the_entries(design):
     shares = []
-    for sample in (sample_of(design, seed) for seed in range(10)):
+    for sample in (sample_of(design, seed) for seed in range(30)):
         replicates = model_of(sample).fit().bootstrap(39)
         assert replicates.rank_frequencies.idxmax() == 2
         shares.append(inside(replicates.matrix_conf_int(), sample.truth.ravel("F")))

@@ -11,6 +11,7 @@ from tracereg.core.rows import Block
 from tracereg.linalg.aliasing import Aliases
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.lowrank import svd_of_product
+from tracereg.linalg.threads import blas_for
 
 # The figures that may be known about each candidate rank.
 Figure: TypeAlias = Literal[
@@ -24,8 +25,9 @@ class Factors(NamedTuple):
     left: Array
     right: Array
 
-    def dense(self) -> Array:
-        return self.left @ self.right.T
+    def dense(self, out: Array | None = None) -> Array:
+        with blas_for(self.left.shape[1]):
+            return np.matmul(self.left, self.right.T, out=out)
 
     def principal(self, rank: int) -> Factors:
         """The same matrix with an orthonormal right factor, and the largest component first."""

@@ -98,7 +98,10 @@ def with_replacement(problem: Problem, lines: Literal["row", "column"] | None = 
 
     def draw(rng: np.random.Generator) -> Problem:
         size = units.max() + 1
-        copies = np.bincount(rng.integers(size, size=size), minlength=size)[units]
+        drawn = rng.integers(size, size=size)
+        while size > 1 and np.ptp(drawn) == 0:  # Nothing can be learned from copies of one unit.
+            drawn = rng.integers(size, size=size)
+        copies = np.bincount(drawn, minlength=size)[units]
         chosen = np.repeat(np.arange(len(units)), copies)
         sample = grouped.take(chosen)
         if lines is not None:

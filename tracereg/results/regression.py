@@ -198,7 +198,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         check_size(first + predictors, responses, "The coefficients", remedy)
         values = np.empty((first + predictors, responses))
         values[:first] = estimate.coefficients.values
-        np.matmul(estimate.matrix.left, estimate.matrix.right.T, out=values[first:])
+        estimate.matrix.dense(out=values[first:])
         return self._without_aliased(values, estimate)
 
     def _param_variances(self) -> Array:
