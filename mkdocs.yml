@@ -15,6 +15,7 @@ nav:
       - vignettes/08-theory.md
   - Manual:
       - docs/formulas.md
+      - docs/results.md
       - docs/summary.md
       - docs/regression.md
       - docs/completion.md
