@@ -18,8 +18,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from tracereg.arguments import check_size
-from tracereg.linalg.aliasing import column_norms
-from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.arrays import Array, Indices, row_squares
 from tracereg.linalg.columns import Columns, chunks
 from tracereg.linalg.projection import Projection
 from tracereg.linalg.threads import serial_blas
@@ -77,7 +76,7 @@ class Basis(NamedTuple):
     def leverages(self, coordinates: Array) -> Array:
         """The squared lengths inside and outside that span, as two columns."""
         inside = self.inside(coordinates)
-        return np.column_stack([column_norms(x.T) ** 2 for x in (inside, coordinates - inside)])
+        return np.column_stack([row_squares(inside), row_squares(coordinates - inside)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -71,13 +71,14 @@ class RegressionDetail:
     def predict(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array:
         """Through the factors where they are smaller than their product."""
         slopes = coefficients.values[block.intercept :]
-        z, q = slopes.shape
+        covariates, q = slopes.shape
         width = len(self.centre)
         rank = matrix.left.shape[1]
-        if (z + rank) * (width + q) >= width * q:
+        if (covariates + rank) * (width + q) >= width * q:
             whole = np.vstack([slopes, matrix.dense()])
             return block.design.times(whole, self.centre, plus=self.level)
-        first = np.hstack([np.eye(width, z), np.pad(matrix.left, [(z, 0), (0, 0)])])
+        left = np.pad(matrix.left, [(covariates, 0), (0, 0)])
+        first = np.hstack([np.eye(width, covariates), left])
         then = np.vstack([slopes, matrix.right.T])
         return block.design.times(first, self.centre, then, plus=self.level)
 
@@ -98,8 +99,11 @@ class RegressionDetail:
         return None if variances is None else variances[len(variances) - len(matrix.left) :]
 
     def without_rows(self) -> Self:
-        """With no more rows than columns, the compressed data are just the rows, rotated; and
-        the total of a small cluster is close to its rows."""
+        """Drops the projection if it would reveal the rows.
+
+        With no more rows than columns it is the rows in another basis, and the total of a small
+        cluster is close to that cluster's rows.
+        """
         projection = self.projection
         if projection is None or (projection.count > len(projection.mean) and not self.clusters):
             return self

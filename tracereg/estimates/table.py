@@ -33,7 +33,7 @@ class Side:
     """The vectors of all rows or all columns, and last that of an unseen one.
 
     ``cov`` is packed, and None for the closed form. ``block`` numbers the connected blocks, with
-    -1 where no cell links a line to others. ``blank`` marks lines about which nothing can be said.
+    -1 for a row or column without cells. ``blank`` marks those that are predicted as NaN.
     """
 
     mean: Array
@@ -104,8 +104,8 @@ class TableDetail:
         is_blank = self.rows.blank[row] | self.columns.blank[column]
         apart = self.between_blocks(block)
         row[apart] = column[apart] = UNSEEN
-        variances = np.sum([products_at(row, column, *pair) for pair in self._variance_terms], 0)
-        variances = np.maximum(variances, 0) * self.scale[column] ** 2
+        terms = [products_at(row, column, x.left, x.right) for x in self._variance_terms]
+        variances = np.maximum(np.sum(terms, axis=0), 0) * self.scale[column] ** 2
         variances[is_blank] = np.nan
         covariates = self._covariates(coefficients)
         centred = block.covariates.read(slice(None), self.covariate_centre)

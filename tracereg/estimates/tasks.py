@@ -17,8 +17,7 @@ import numpy as np
 
 from tracereg.core.estimate import Coefficients, Factors
 from tracereg.core.rows import Block
-from tracereg.linalg.aliasing import column_norms
-from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.arrays import Array, Indices, row_squares
 from tracereg.linalg.columns import chunks
 
 
@@ -48,9 +47,12 @@ class Levels(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TaskCovariance:
-    """``root`` is a root of the covariance of D, (columns, rank + 1, size). ``gains`` has each
-    K_t and ``score_covs`` each S_t. A task's mean at its ``pivot`` has an error that is
-    independent of those, with its ``pivot_variance``."""
+    """The errors of the coefficients, in the symbols above.
+
+    ``root`` is a root of the covariance of D, (columns, rank + 1, size). ``gains`` has each K_t
+    and ``score_covs`` each S_t. A task's pivot is the point of the columns at which the error of
+    its fitted mean is independent of the slopes' errors, and ``pivot_variances`` are those there.
+    """
 
     root: Array
     gains: Array
@@ -63,10 +65,10 @@ class TaskCovariance:
         loadings, scores = matrix
         along = contrasts[:, : len(loadings)] @ loadings
         own = np.einsum("nk,nkl,nl->n", along, self.score_covs[task], along)
-        exposed = contrasts - np.einsum("nk,nkj->nj", along, self.gains[task])
+        uncompensated = contrasts - np.einsum("nk,nkj->nj", along, self.gains[task])
         with_one = np.column_stack([scores[task], np.ones(len(task))])
-        shared = np.tensordot(exposed[:, :, None] * with_one[:, None, :], self.root)
-        return np.maximum(own, 0) + column_norms(shared.T) ** 2
+        shared = np.tensordot(uncompensated[:, :, None] * with_one[:, None, :], self.root)
+        return np.maximum(own, 0) + row_squares(shared)
 
     @property
     def row_size(self) -> int:

@@ -15,8 +15,7 @@ import numpy as np
 
 from tracereg.core.estimate import Coefficients, Factors
 from tracereg.core.rows import Block
-from tracereg.linalg.aliasing import column_norms
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, row_squares
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.jacobian import jacobian
 
@@ -47,7 +46,7 @@ class MatrixCovariance:
         """The diagonal of the same."""
         along = predictors @ self.directions
         variances = np.maximum(along**2 @ self.weights + predictors**2 @ self.diagonal, 0)
-        return variances + column_norms(self._through_factors(predictors).T) ** 2
+        return variances + row_squares(self._through_factors(predictors))
 
     def of_entries(self) -> Array:
         """Flattened, as the predictors are."""
@@ -59,7 +58,7 @@ class MatrixCovariance:
         left_root = self.root[: left.size].reshape(*left.shape, size)
         right_root = self.root[left.size :].reshape(*right.T.shape, size)
         by_row = [
-            column_norms((right @ left_root[row] + np.tensordot(left[row], right_root, 1)).T) ** 2
+            row_squares(right @ left_root[row] + np.tensordot(left[row], right_root, 1))
             for row in range(len(left))
         ]
         return variances + np.concatenate(by_row)
@@ -107,7 +106,7 @@ class TraceDetail:
             if block.intercept:
                 covariates = np.column_stack([np.ones(len(covariates)), covariates])
             rest = block.predictors.read(rows) - covariates @ self.on_covariates
-            given_matrix = column_norms((covariates @ self.covariate_root).T) ** 2
+            given_matrix = row_squares(covariates @ self.covariate_root)
             variances[rows, 0] = given_matrix + self.covariance.variances(rest)
         return variances
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tracereg.estimates.least_squares import Covariance
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, row_squares
+
+# A row with 1 − leverage below this is fitted exactly, whatever its response.
+LEAST_RESIDUAL_SHARE = 1e-10
 
 
 def influence(covariance: Covariance, coordinates: Array, residuals: Array) -> dict[str, Array]:
@@ -15,17 +18,19 @@ def influence(covariance: Covariance, coordinates: Array, residuals: Array) -> d
     values when the row is left out, over their total variance. At full rank both are as usual.
     """
     basis = covariance.basis
-    (q, rank) = covariance.loadings.shape
+    q, rank = covariance.loadings.shape
     inside, outside = basis.leverages(coordinates).T
     leverage = inside + outside * rank / q
-    spare = np.where(1 - leverage > 1e-10, 1 - leverage, np.nan)
-    squares = np.sum(residuals**2, axis=1)
-    change = inside * squares + outside * np.sum(covariance.along_loadings(residuals) ** 2, axis=1)
-    noise, through = covariance.noise.sum(axis=1)
-    unspanned = len(basis.scores) - rank
-    variance = noise * (bool(basis.unit) + len(basis.kept) - unspanned) + through * unspanned
+    residual_share = np.where(1 - leverage > LEAST_RESIDUAL_SHARE, 1 - leverage, np.nan)
+    squares = row_squares(residuals)
+    change = inside * squares + outside * row_squares(covariance.along_loadings(residuals))
+    # The traces of Σ and K'ΣK, each of which counts once for every dimension in its part.
+    noise, noise_along_loadings = covariance.noise.sum(axis=1)
+    outside_df = len(basis.scores) - rank
+    inside_df = bool(basis.unit) + len(basis.kept) - outside_df
+    variance = noise * inside_df + noise_along_loadings * outside_df
     return {
         "leverage": leverage,
-        "residual_distance": np.sqrt(squares / (spare * (noise or np.nan))),
-        "cooks_distance": change / (spare**2 * (variance or np.nan)),
+        "residual_distance": np.sqrt(squares / (residual_share * (noise or np.nan))),
+        "cooks_distance": change / (residual_share**2 * (variance or np.nan)),
     }

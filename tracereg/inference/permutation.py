@@ -14,12 +14,17 @@ from typing import TypeAlias
 import numpy as np
 
 from tracereg.linalg.aliasing import RELATIVE_TOLERANCE, column_norms, independent_columns
-from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.arrays import Array, Indices, divide_or_zero
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.factor import triangularize
 from tracereg.linalg.lowrank import left_singular
 from tracereg.linalg.projection import Projection
 from tracereg.progress import track
+
+# A resampled statistic that reaches this share of the observed one ties with it, up to rounding.
+TIED = 1 - 1e-9
+# A sum of squares below this share of the explained one is the rounding error of a perfect fit.
+_ROUNDING = 1e-24
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ def sequential(projection: Projection, term_of: Indices, terms: Sequence[int]) -
     """Each term after those before it. ``term_of`` gives each predictor's term."""
     owners = term_of[projection.kept[projection.covariate_rank :] - projection.layout.covariates]
     identity = np.eye(projection.rank)
-    return [_whole(identity[:, owners == term]) for term in terms]
+    return [_all_directions(identity[:, owners == term]) for term in terms]
 
 
 def marginal(projection: Projection, term_of: Indices, terms: Sequence[int]) -> list[Hypothesis]:
@@ -59,10 +64,10 @@ def marginal(projection: Projection, term_of: Indices, terms: Sequence[int]) -> 
     if projection.rank == predictors.shape[1]:
         # The dual basis is orthogonal to every column but its own.
         dual = projection.solve(np.eye(projection.rank)).T
-        return [_whole(np.linalg.qr(dual[:, term_of == term])[0]) for term in terms]
+        return [_all_directions(np.linalg.qr(dual[:, term_of == term])[0]) for term in terms]
     norms = projection.deviations * np.sqrt(projection.weight)
-    scaled = predictors / np.where(norms > 0, norms, np.inf)
-    return [_whole(_complement(scaled[:, term_of != term])) for term in terms]
+    scaled = divide_or_zero(predictors, norms)
+    return [_all_directions(_complement(scaled[:, term_of != term])) for term in terms]
 
 
 def _complement(columns: Array) -> Array:
@@ -77,7 +82,7 @@ def axes(left: Array, count: int) -> list[Hypothesis]:
     return [Hypothesis(basis[:, axis:], 1, largest=True) for axis in range(count)]
 
 
-def _whole(span: Array) -> Hypothesis:
+def _all_directions(span: Array) -> Hypothesis:
     return Hypothesis(span, span.shape[1])
 
 
@@ -86,18 +91,20 @@ Shuffle: TypeAlias = Callable[[Array, int], Array]
 
 
 def within_strata(strata: Indices, rng: np.random.Generator) -> Shuffle:
-    home = np.argsort(strata, kind="stable")
+    by_stratum = np.argsort(strata, kind="stable")
 
     def shuffle(rows: Array, count: int) -> Array:
         order = np.empty((count, len(rows)), np.intp)
-        order[:, home] = home[np.argsort(strata[home] + rng.random(order.shape), axis=1)]
+        order[:, by_stratum] = by_stratum[
+            np.argsort(strata[by_stratum] + rng.random(order.shape), axis=1)
+        ]
         return rows.take(order, axis=0)
 
     return shuffle
 
 
 def by_cluster_signs(clusters: Indices, rng: np.random.Generator) -> Shuffle:
-    """Rows of a cluster cannot be parted, but their residuals could have had the other sign."""
+    """The rows of a cluster are dependent, so they stay in place and change sign together."""
 
     def shuffle(rows: Array, count: int) -> Array:
         signs = rng.choice([-1.0, 1.0], (count, clusters.max() + 1))
@@ -115,33 +122,36 @@ class PermutationTests:
             response = left * values
         self._basis = basis
         self._hypotheses = hypotheses
-        self._first = first = basis.shape[1] - len(hypotheses[0].span)
+        first = basis.shape[1] - len(hypotheses[0].span)
+        self._first_predictor = first
         coordinates = basis.T @ response
         residual = response - basis @ coordinates
         self._effects = [hypothesis.span.T @ coordinates[first:] for hypothesis in hypotheses]
         self._rss = np.sum(column_norms(residual) ** 2)
-        # Rounding error is all that is left of a perfect fit, and must not be tested against.
-        self._floor = 1e-24 * np.sum(coordinates[first:] ** 2)
+        self._floor = _ROUNDING * np.sum(coordinates[first:] ** 2)
         pairs = list(zip(hypotheses, self._effects, strict=True))
         self.squares = np.array([hypothesis.squares(effect) for hypothesis, effect in pairs])
         self.ratios = self._ratio(self.squares, np.asarray(self._rss))
         # What is permuted is either each hypothesis's own residuals or, if that is narrower, the
         # full model's residuals and the predictors, from which all can be put together.
         self._shared = (len(pairs) - 1) * response.shape[1] > basis.shape[1] - first
-        own = (residual + basis[:, first:] @ (x.span @ effect) for x, effect in pairs)
-        self._permuted_columns = np.hstack(
-            [residual, basis[:, first:]] if self._shared else list(own)
-        )
+        if self._shared:
+            columns = [residual, basis[:, first:]]
+        else:
+            columns = [residual + basis[:, first:] @ (x.span @ effect) for x, effect in pairs]
+        self._permuted_columns = np.hstack(columns)
 
     def pvalues(self, shuffle: Shuffle, count: int, progress: bool) -> Array:
         reached = np.zeros(len(self._hypotheses))
         for batch in track(list(chunks(count, self._permuted_columns.size)), "Permuting", progress):
             products = self._basis.T @ shuffle(self._permuted_columns, batch.stop - batch.start)
             for number, observed in enumerate(self.ratios):
-                reached[number] += np.sum(self._permuted(products, number) >= observed * (1 - 1e-9))
+                reached[number] += np.sum(
+                    self._permuted_ratios(products, number) >= observed * TIED
+                )
         return (1 + reached) / (1 + count) if count else np.full(len(reached), np.nan)
 
-    def _permuted(self, products: Array, number: int) -> Array:
+    def _permuted_ratios(self, products: Array, number: int) -> Array:
         hypothesis = self._hypotheses[number]
         effect = self._effects[number]
         q = effect.shape[1]
@@ -151,9 +161,8 @@ class PermutationTests:
         else:
             coordinates = products[..., number * q : (number + 1) * q]
         rss = self._rss + np.sum(effect**2) - np.einsum("bij,bij->b", coordinates, coordinates)
-        return self._ratio(
-            hypothesis.squares(hypothesis.span.T @ coordinates[:, self._first :]), rss
-        )
+        in_span = hypothesis.span.T @ coordinates[:, self._first_predictor :]
+        return self._ratio(hypothesis.squares(in_span), rss)
 
     def _ratio(self, squares: Array, rss: Array) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):

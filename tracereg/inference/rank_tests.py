@@ -6,17 +6,21 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tracereg.inference.permutation import TIED
 from tracereg.linalg.arrays import EPS, Array
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.edges import largest_root_tail, white_edge
 from tracereg.linalg.projection import Projection
-from tracereg.solvers.projection.calibration import flipped, variance_along
+from tracereg.solvers.projection.calibration import sign_flipped_values, variance_along
 from tracereg.solvers.projection.spectrum import Spectrum, decompose
 
 _DRAWS = 999
-# Below this bound a p-value needs no simulation; above the next, testing further is pointless.
-_CLEAR = 1e-3
-_HOPELESS = 0.2
+# A bound on a p-value that is below this is reported without simulating.
+_SIMULATE_ABOVE = 1e-3
+# Testing stops at the first p-value above this.
+_STOP_ABOVE = 0.2
+# Roy's test is used where the residual degrees of freedom exceed the responses by this many.
+_SPARE_DF_FOR_ROY = 5
 
 
 def rank_tests(projection: Projection, scaling: str | None) -> dict[str, Array]:
@@ -33,11 +37,11 @@ def rank_tests(projection: Projection, scaling: str | None) -> dict[str, Array]:
         )
     scaling = scaling and "standardize"
     if projection.by_cluster is not None:
-        table = _in_turn(decompose(projection, scaling), _by_flipping)
-    elif projection.df >= np.count_nonzero(projection.response_norms) + 5:
+        table = _sequentially(decompose(projection, scaling), _by_flipping)
+    elif projection.df >= np.count_nonzero(projection.response_norms) + _SPARE_DF_FOR_ROY:
         table = _largest_roots(projection)
     else:
-        table = _in_turn(decompose(projection, scaling), _by_rotation)
+        table = _sequentially(decompose(projection, scaling), _by_rotation)
     # A rank can be rejected only once all lower ones are.
     table["pvalue"] = np.maximum.accumulate(table["pvalue"])
     return table
@@ -53,15 +57,15 @@ def _largest_roots(projection: Projection) -> dict[str, Array]:
     return {"canonical_correlation": np.sqrt(ratios / (1 + ratios)), "pvalue": np.array(pvalues)}
 
 
-def _in_turn(spectrum: Spectrum, test: Callable[[Spectrum, int], float]) -> dict[str, Array]:
+def _sequentially(spectrum: Spectrum, test: Callable[[Spectrum, int], float]) -> dict[str, Array]:
     pvalues: list[float] = []
-    while len(pvalues) < spectrum.usable and max(pvalues, default=0) <= _HOPELESS:
+    while len(pvalues) < spectrum.usable and max(pvalues, default=0) <= _STOP_ABOVE:
         pvalues.append(test(spectrum, len(pvalues)))
     return {"singular_value": spectrum.values[: len(pvalues)], "pvalue": np.array(pvalues)}
 
 
 def _by_flipping(spectrum: Spectrum, rank: int) -> float:
-    reached = flipped(spectrum, rank, _DRAWS) >= spectrum.values[rank] * (1 - 1e-9)
+    reached = sign_flipped_values(spectrum, rank, _DRAWS) >= spectrum.values[rank] * TIED
     return (1 + int(reached.sum())) / (1 + _DRAWS)
 
 
@@ -69,7 +73,7 @@ def _by_rotation(spectrum: Spectrum, rank: int) -> float:
     """The statistic is a squared singular value over the residual variance along its component."""
     ratio = spectrum.values[rank] ** 2 / variance_along(spectrum, rank)
     bound = white_edge(spectrum.k - rank, spectrum.q - rank).tail(ratio, spectrum.df)
-    if bound <= _CLEAR:
+    if bound <= _SIMULATE_ABOVE:
         return bound
     return (1 + int(np.sum(_rotated_ratios(spectrum, rank) >= ratio))) / (1 + _DRAWS)
 
@@ -82,16 +86,17 @@ def _rotated_ratios(spectrum: Spectrum, rank: int) -> Array:
     # The products of the remaining projected rows and the residual rows with one another.
     cross = remaining * values
     residual = spectrum.residual_products - kept @ kept.T
-    found = np.linalg.eigvalsh(np.block([[np.diag(values**2), cross.T], [cross, residual]]))[::-1]
+    products = np.block([[np.diag(values**2), cross.T], [cross, residual]])
+    eigenvalues = np.linalg.eigvalsh(products)[::-1]
     squares = np.zeros(rows + spectrum.df)
-    squares[: len(found)] = np.maximum(found[: len(squares)], 0)
+    squares[: len(eigenvalues)] = np.maximum(eigenvalues[: len(squares)], 0)
     rng = np.random.default_rng(0)
     ratios = []
     for batch in chunks(_DRAWS, len(squares) * rows):
         draws = rng.standard_normal((batch.stop - batch.start, len(squares), rows))
         projected = np.sqrt(squares)[:, None] * np.linalg.qr(draws)[0]
-        values, vectors = np.linalg.eigh(projected.transpose(0, 2, 1) @ projected)
-        top = values[:, -1]
+        simulated, vectors = np.linalg.eigh(projected.transpose(0, 2, 1) @ projected)
+        top = simulated[:, -1]
         direction = (projected @ vectors[:, :, -1:])[:, :, 0]
         along = np.maximum(direction**2 @ squares / top - top, EPS * top)
         ratios.append(spectrum.df * top / along)

@@ -18,12 +18,14 @@ from tracereg.arguments import check_size
 from tracereg.core.rows import Block, Rows, weighted
 from tracereg.core.solver import as_observed
 from tracereg.estimates.least_squares import Covariance
-from tracereg.linalg.arrays import Array
+from tracereg.inference.influence import LEAST_RESIDUAL_SHARE
+from tracereg.linalg.arrays import Array, row_squares
 from tracereg.linalg.columns import chunks
 
+# The most pairs of a row and a target that a robust prediction interval may sum over.
 MAX_PAIRS = 2_000_000_000
 # The most cluster totals that are held at once; beyond it the rows are read again.
-_TOTALS = 20_000_000
+_MOST_TOTALS = 20_000_000
 # The power of 1 − leverage by which each kind divides the residuals.
 _LEVERAGE_POWER = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0, "cluster": 0.0}
 COV_TYPES = ("nonrobust", *_LEVERAGE_POWER)
@@ -50,9 +52,8 @@ def weighted_rows(
         coordinates = weighted(coordinates, weights)
         residuals = weighted(residuals, weights)
         if leverage_power:
-            # A row that fits itself has no residual to enlarge.
-            spare = 1 - np.einsum("ij,ij->i", coordinates, coordinates)[:, None]
-            residuals *= np.where(spare > 1e-10, spare, np.inf) ** -leverage_power
+            share = 1 - row_squares(coordinates)[:, None]
+            residuals *= np.where(share > LEAST_RESIDUAL_SHARE, share, np.inf) ** -leverage_power
         yield WeightedRows(some, coordinates, residuals)
 
 
@@ -65,7 +66,7 @@ def robust_variances(
     if cov_type != "cluster":
         return correction * rows.reduce(partial(_squares, covariance, cov_type, targets), add)
     clusters = rows.group_count("clusters")
-    step = max(1, _TOTALS // (clusters * q))
+    step = max(1, _MOST_TOTALS // (clusters * q))
     variances = np.empty((len(targets), q))
     for start in range(0, len(targets), step):
         some = slice(start, start + step)
@@ -98,7 +99,7 @@ def _correction(rows: Rows, cov_type: str, df: float) -> float:
 
 
 class _Terms(NamedTuple):
-    """a and b, (rows, targets), and e and K'e, (rows, responses)."""
+    """a and b, (rows, targets), and e and f = K'e, (rows, responses)."""
 
     positions: slice
     inside: Array
@@ -108,10 +109,13 @@ class _Terms(NamedTuple):
 
 
 def _terms(
-    covariance: Covariance, cov_type: str, targets: Array, block: Block, room: int = 1
+    covariance: Covariance, cov_type: str, targets: Array, block: Block, per_target: int = 1
 ) -> Iterator[_Terms]:
+    """In chunks small enough for each row to make ``per_target`` numbers for every target."""
     inside = covariance.basis.inside(targets)
-    for rows in weighted_rows(covariance, block, _LEVERAGE_POWER[cov_type], room * len(targets)):
+    for rows in weighted_rows(
+        covariance, block, _LEVERAGE_POWER[cov_type], per_target * len(targets)
+    ):
         yield _Terms(
             positions=rows.positions,
             inside=rows.coordinates @ inside.T,
@@ -139,8 +143,9 @@ def _squares(covariance: Covariance, cov_type: str, targets: Array, block: Block
 def _products(covariance: Covariance, cov_type: str, targets: Array, block: Block) -> Array:
     q = len(covariance.loadings)
     total = np.zeros((q * len(targets),) * 2)
-    for _, a, b, e, f in _terms(covariance, cov_type, targets, block, room=q):
-        by_row = (e[:, :, None] * a[:, None, :] + f[:, :, None] * b[:, None, :]).reshape(len(e), -1)
+    for _, a, b, e, f in _terms(covariance, cov_type, targets, block, per_target=q):
+        terms = e[:, :, None] * a[:, None, :] + f[:, :, None] * b[:, None, :]
+        by_row = terms.reshape(len(e), -1)
         total += by_row.T @ by_row
     return total
 

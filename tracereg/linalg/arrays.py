@@ -1,4 +1,4 @@
-"""The array types and the tolerance that the numerical code shares."""
+"""The array types and the small operations that the numerical code shares."""
 
 from typing import TypeAlias
 
@@ -10,3 +10,13 @@ Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 
 EPS = float(np.finfo(float).eps)
+
+
+def divide_or_zero(numerator: Array | float, denominator: Array) -> Array:
+    """The quotient, and 0 where the denominator is not positive, as for a constant column."""
+    return numerator / np.where(denominator > 0, denominator, np.inf)
+
+
+def row_squares(matrix: Array) -> Array:
+    """The sum of squares of each row."""
+    return np.einsum("ij,ij->i", matrix, matrix)

@@ -76,6 +76,7 @@ class Selected:
         return block[wanted]
 
 
+# One block of columns. Indexing it by rows gives an array.
 Slab: TypeAlias = Array | Product | Selected
 
 

@@ -17,6 +17,12 @@ _SHIFT = -9.84801
 TRACY_WIDOM_MEAN = _SHAPE * _SCALE + _SHIFT
 TRACY_WIDOM_VARIANCE = _SHAPE * _SCALE**2
 
+_NEWTON_STEPS = 100
+_NEWTON_TOLERANCE = 1e-9
+# A matrix with fewer entries is too far from the Marchenko-Pastur limit, and is simulated.
+_LEAST_ENTRIES_FOR_LIMIT = 1000
+_SIMULATIONS = 400
+
 
 def tracy_widom_tail(z: float) -> float:
     return float(special.gammaincc(_SHAPE, max(z - _SHIFT, 0) / _SCALE))
@@ -65,7 +71,11 @@ class ColouredEdge(NamedTuple):
 
 
 def coloured_edge(rows: int, variances: Array) -> ColouredEdge:
-    """For independent normal rows whose covariance has these eigenvalues (El Karoui's law)."""
+    """For independent normal rows whose covariance has these eigenvalues λ_j (El Karoui's law).
+
+    With n rows and t_j = c λ_j / (1 − c λ_j), let c solve Σ t_j² = n. The Tracy-Widom law then has
+    the centre (n + Σ t_j) / c and the scale (n + Σ t_j³)^⅓ / c.
+    """
     total = variances.sum()
     if min(rows, len(variances)) == 1:
         edge = Edge(rows * total, 2 * rows * float(variances @ variances))
@@ -74,11 +84,11 @@ def coloured_edge(rows: int, variances: Array) -> ColouredEdge:
     relative = variances / top
     # Newton's method on a convex function, from the side on which it cannot overshoot.
     c = np.sqrt(rows) / (1 + np.sqrt(rows))
-    for _ in range(100):
+    for _ in range(_NEWTON_STEPS):
         t = relative * c / (1 - relative * c)
         size = np.sqrt(t @ t)
         step = (size - np.sqrt(rows)) * size * c / (t**2 @ (1 + t))
-        if abs(step) < 1e-9 * c:
+        if abs(step) < _NEWTON_TOLERANCE * c:
             break
         c -= step
     centre = (rows + t.sum()) / c
@@ -91,28 +101,32 @@ def largest_root_tail(ratio: float, hypothesis: int, responses: int, df: int) ->
     """The chance that noise gives a squared canonical correlation θ with θ/(1 − θ) >= ratio."""
     small, large = sorted((hypothesis, responses))
     if small == 1:
-        rest = df - responses + 1
-        return float(special.fdtrc(large, rest, ratio * rest / large))
-    total = hypothesis + df - 1
+        error_df = df - responses + 1
+        return float(special.fdtrc(large, error_df, ratio * error_df / large))
     if responses >= df:
         return 1.0
-    g, f = (2 * np.arcsin(np.sqrt((side - 0.5) / total)) for side in (small, large))
-    centre = 2 * np.log(np.tan((f + g) / 2))
-    scale = np.cbrt(16 / (total**2 * np.sin(f + g) ** 2 * np.sin(f) * np.sin(g)))
+    # Johnstone's Tracy-Widom approximation to the logit of θ.
+    total = hypothesis + df - 1
+    gamma = 2 * np.arcsin(np.sqrt((small - 0.5) / total))
+    phi = 2 * np.arcsin(np.sqrt((large - 0.5) / total))
+    centre = 2 * np.log(np.tan((phi + gamma) / 2))
+    scale = np.cbrt(16 / (total**2 * np.sin(phi + gamma) ** 2 * np.sin(phi) * np.sin(gamma)))
     return tracy_widom_tail((np.log(ratio) - centre) / scale) if ratio > 0 else 1.0
 
 
 def expected_squares(rows: int, columns: int) -> Array:
     """The expected squared singular values of a standard normal matrix, largest first."""
     small, large = sorted((rows, columns))
-    if small * large < 1000:
-        draws = np.random.default_rng(0).standard_normal((400, small, large))
+    if small * large < _LEAST_ENTRIES_FOR_LIMIT:
+        draws = np.random.default_rng(0).standard_normal((_SIMULATIONS, small, large))
         squares = np.linalg.eigvalsh(draws @ draws.transpose(0, 2, 1)).mean(axis=0)[::-1]
         return squares * (small * large / squares.sum())
     # Means over equal shares of the Marchenko-Pastur law, which is smooth in this angle.
-    angle = (np.arange(50 * small + 2000) + 0.5) * (np.pi / (50 * small + 2000))
+    points = 50 * small + 2000
+    angle = (np.arange(points) + 0.5) * (np.pi / points)
     position = small + large + 2 * np.sqrt(small * large) * np.cos(angle)
     mass = np.sin(angle) ** 2 / position
     mass /= mass.sum()
-    shares, moments = (np.r_[0, np.cumsum(x)] for x in (mass, mass * position))
-    return small * np.diff(np.interp(np.linspace(0, 1, small + 1), shares, moments))
+    cdf = np.r_[0, np.cumsum(mass)]
+    partial_means = np.r_[0, np.cumsum(mass * position)]
+    return small * np.diff(np.interp(np.linspace(0, 1, small + 1), cdf, partial_means))

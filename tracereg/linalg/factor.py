@@ -2,7 +2,7 @@
 
 Forming cross-products and factorising them is several times faster than QR, but squares the
 condition number. It is tried first, and kept only if its own condition estimate allows. If not, a
-second pass measures the few short directions on their own; QR is the last resort.
+second pass recomputes the few directions of least variance; QR is the last resort.
 """
 
 from __future__ import annotations
@@ -24,6 +24,9 @@ from tracereg.linalg.threads import parallel_map, pieces, serial_blas
 # Rounding errors in unit-scaled cross-products reach the fit divided by their least eigenvalue,
 # so this keeps about ten digits.
 _LEAST_EIGENVALUE = 1e-6
+# The second pass recomputes the directions with eigenvalues below this.
+_SMALL_EIGENVALUE = 100 * _LEAST_EIGENVALUE
+# The rows are summed about the median of a sample of this many, to avoid cancellation.
 _ROWS_FOR_SHIFT = 64
 
 
@@ -58,14 +61,14 @@ def compress(data: Columns, weights: Array | None = None) -> Factor:
     if not count:
         return Factor(0, 0.0, 0.0, np.zeros(width), np.zeros((0, width)))
     if count <= width:
-        return _by_rotation(data, weights, slice(0, count))
+        return _by_qr(data, weights, slice(0, count))
     if factor := _by_cross_products(data, weights):
         return factor
-    return merge(parallel_map(partial(_by_rotations, data, weights), _pieces(data)))
+    return merge(parallel_map(partial(_by_qr_in_chunks, data, weights), _pieces(data)))
 
 
 def _pieces(data: Columns) -> list[slice]:
-    """Each piece makes a square matrix, so more than two must have several times as many rows."""
+    """Ranges of rows for the threads. Each thread holds a square matrix, so wide data get few."""
     work = data.length * data.width * (data.width + COPY_WORK)
     most = max(2, data.length // max(2 * data.width, data.fewest_rows))
     return pieces(data.length, work, most)
@@ -145,20 +148,23 @@ def _added(total: _Moments, more: _Moments) -> _Moments:
 def _second_pass(
     moments: Callable[[Array], _Moments], products: Array, sizes: Array, weight: float
 ) -> Array | None:
-    """In the basis of the first pass's eigenvectors the cross-products are well conditioned, once
-    those of the short directions, which rounding has spoilt, are taken from the rows again."""
+    """The factor of ill-conditioned cross-products, or None if QR is needed after all.
+
+    In the basis of their eigenvectors only the entries for the small eigenvalues are spoilt by
+    rounding. Those are summed again from the rows, and the result is well conditioned once scaled.
+    """
     width = len(sizes)
     units = np.where(sizes > 0, sizes, 1.0)
     squares, axes = np.linalg.eigh(products / np.outer(units, units))
-    short = max(int(np.count_nonzero(squares < 100 * _LEAST_EIGENVALUE)), 1)
+    small = max(int(np.count_nonzero(squares < _SMALL_EIGENVALUE)), 1)
     directions = axes / units[:, None]
-    again, sums = moments(directions[:, :short])
-    again -= np.outer(sums, sums[width:] / weight)
+    recomputed, sums = moments(directions[:, :small])
+    recomputed -= np.outer(sums, sums[width:] / weight)
     rotated = np.diag(squares)
-    rotated[:, :short] = directions.T @ again[:width]
+    rotated[:, :small] = directions.T @ recomputed[:width]
     # A direction of no length at all is given that of rounding error, as QR would give it.
-    rotated[:short, :short] = again[width:] + (4 * EPS) ** 2 * np.eye(short)
-    rotated[:short] = rotated[:, :short].T
+    rotated[:small, :small] = recomputed[width:] + (4 * EPS) ** 2 * np.eye(small)
+    rotated[:small] = rotated[:, :small].T
     root = _cholesky(rotated, np.sqrt(np.abs(rotated.diagonal())))
     return None if root is None else _householder(root @ axes.T * sizes)
 
@@ -178,12 +184,12 @@ def _cholesky(products: Array, sizes: Array) -> Array | None:
     return root
 
 
-def _by_rotations(data: Columns, weights: Array | None, part: slice) -> Factor:
+def _by_qr_in_chunks(data: Columns, weights: Array | None, part: slice) -> Factor:
     steps = chunks(part.stop, data.width, least=8 * data.width, start=part.start)
-    return reduce(lambda a, b: merge([a, b]), (_by_rotation(data, weights, x) for x in steps))
+    return reduce(lambda a, b: merge([a, b]), (_by_qr(data, weights, x) for x in steps))
 
 
-def _by_rotation(data: Columns, weights: Array | None, part: slice) -> Factor:
+def _by_qr(data: Columns, weights: Array | None, part: slice) -> Factor:
     first = data.read(slice(part.start, part.start + 1))[0]
     rows = data.read(part, first)
     weights = None if weights is None else weights[part]
@@ -194,7 +200,7 @@ def _by_rotation(data: Columns, weights: Array | None, part: slice) -> Factor:
     roots = np.sqrt(shares * weight)
     if count < data.width:
         # Centring and weighting are done by the rotation that a wide matrix needs anyway.
-        root = _rotated(rows, roots[:, None] * (np.eye(count) - shares))
+        root = _wide_triangle(rows, roots[:, None] * (np.eye(count) - shares))
     else:
         rows -= mean
         rows *= roots[:, None]
@@ -205,7 +211,8 @@ def _by_rotation(data: Columns, weights: Array | None, part: slice) -> Factor:
 def cross_products(rows: Array) -> Array:
     """``rows.T @ rows``, on several threads if that pays."""
     count, width = rows.shape
-    parts = [rows[part] for part in pieces(count, count * width**2, 4 if count > 8 * width else 2)]
+    most_pieces = 4 if count > 8 * width else 2  # Each piece holds a square matrix.
+    parts = [rows[part] for part in pieces(count, count * width**2, most_pieces)]
     return reduce(iadd, parallel_map(lambda part: part.T @ part, parts))
 
 
@@ -224,11 +231,11 @@ def _householder(rows: Array) -> Array:
     if not rows.size:
         return rows[:width]
     if count < width:
-        return _rotated(rows, np.eye(count))
+        return _wide_triangle(rows, np.eye(count))
     return np.triu(lapack.dgeqrt(min(32, width), rows, overwrite_a=True)[0][:width])
 
 
-def _rotated(rows: Array, before: Array) -> Array:
+def _wide_triangle(rows: Array, before: Array) -> Array:
     """The triangular form of ``before @ rows``, in place, which LAPACK is slow at if it is wide."""
     count, width = rows.shape
     rotation, rows[:, :count] = np.linalg.qr(before @ rows[:, :count])

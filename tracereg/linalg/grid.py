@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # BLAS on the whole table, holes included, beats a loop over the cells above this share of them.
 _DENSE_SHARE = 0.125
+# Up to this many numbers, a compiled loop is not worth loading.
 _SMALL_TABLE = 20_000
 # Past this many holes beyond the number of cells, storing them costs too much memory.
 _MOST_HOLES = 4_000_000
@@ -72,17 +73,19 @@ class Grid:
     def blocks(self) -> ConnectedBlocks:
         rows = self.shape[0]
         used = np.concatenate([self.row_counts, self.column_counts]) > 0
-        # Two columns that each meet over half of the rows share one, which spares the search.
+        # Two columns that each meet over half of the rows share one, so no search is needed.
         connected = np.all(2 * self.distinct_counts[used[rows:]] > used[:rows].sum())
         block = np.where(used, 0 if connected else self._components(), -1)
         return ConnectedBlocks(rows=block[:rows], columns=block[rows:])
 
     def _components(self) -> Indices:
+        """Of the bipartite graph in which each cell links its row to its column."""
         from scipy.sparse import csgraph, csr_array
 
         starts = np.concatenate([self.starts, np.full(self.shape[1], len(self.row))])
         links = (np.ones(len(self.row)), self.column + self.shape[0], starts)
-        return csgraph.connected_components(csr_array(links, (sum(self.shape),) * 2), False)[1]
+        nodes = sum(self.shape)
+        return csgraph.connected_components(csr_array(links, (nodes, nodes)), directed=False)[1]
 
     def row_sums(self, values: Array) -> Array:
         return _sums(self.row, values, self.shape[0])
@@ -144,7 +147,7 @@ def products_at(row: Indices, column: Indices, left: Array, right: Array) -> Arr
     """``(left @ right.T)[row, column]``, without the whole product."""
     left = np.ascontiguousarray(left)
     right = np.ascontiguousarray(right)
-    if len(row) * left.shape[1] <= _SMALL_TABLE:  # Too little work to be worth compiling for.
+    if len(row) * left.shape[1] <= _SMALL_TABLE:
         return np.einsum("ck,ck->c", left[row], right[column])
     products = np.empty(len(row))
     work = len(row) * (left.shape[1] + 8)

@@ -14,6 +14,10 @@ from tracereg.linalg.factor import compress
 
 # From this size on, the eigenvectors of the cross-products are much faster to find than the SVD.
 _WORTH_SQUARING = 16
+# The least ratio of their eigenvalues at which the singular values keep enough digits, and the
+# least at which the vectors of the shorter side do.
+_WELL_CONDITIONED = 1e-6
+_BARELY_CONDITIONED = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,13 +80,13 @@ def _by_squaring(matrix: Array) -> LeftSingular | None:
     is_tall = matrix.shape[0] > matrix.shape[1]
     squares, vectors = np.linalg.eigh(matrix.T @ matrix if is_tall else matrix @ matrix.T)
     # The vectors of the longer side lose orthogonality as the square of the condition number.
-    if not squares[0] > (1e-6 if is_tall else 1e-13) * squares[-1]:
+    if not squares[0] > (_WELL_CONDITIONED if is_tall else _BARELY_CONDITIONED) * squares[-1]:
         return None
     vectors = np.ascontiguousarray(vectors[:, ::-1])
     values = np.sqrt(squares[::-1])
     if is_tall:
         return LeftSingular(matrix @ vectors / values, values)
-    if squares[0] <= 1e-6 * squares[-1]:
+    if squares[0] <= _WELL_CONDITIONED * squares[-1]:
         # Measured afresh, the values are accurate to second order in the errors of the vectors.
         values = column_norms(matrix.T @ vectors)
     return LeftSingular(vectors, values)

@@ -57,8 +57,9 @@ def outer(vectors: Array) -> Array:
     return vectors.take(index.row, axis=1) * vectors.take(index.column, axis=1)
 
 
-def _in_chunks(job: Callable[[slice], object], groups: int, entries: int) -> None:
+def _in_chunks(job: Callable[[slice], object], packed: Array) -> None:
     """The unpacked temporaries of a chunk stay in the cache."""
+    groups, entries = packed.shape
     parallel_map(job, list(chunks(groups, 8 * entries)))
 
 
@@ -73,17 +74,17 @@ class PackedGaussians:
     @classmethod
     def of(cls, mean: Array, cov: Array) -> PackedGaussians:
         moments = np.empty_like(cov)
-        _in_chunks(lambda part: np.add(cov[part], outer(mean[part]), out=moments[part]), *cov.shape)
+        _in_chunks(lambda part: np.add(cov[part], outer(mean[part]), out=moments[part]), cov)
         return cls(mean, cov, moments)
 
     def mapped(self, matrix: Array) -> PackedGaussians:
         """The distributions of ``x @ matrix``."""
         cov = np.empty((len(self.mean), len(triangle(matrix.shape[1]).row)))
 
-        def turn(part: slice) -> None:
+        def map_chunk(part: slice) -> None:
             cov[part] = pack(matrix.T @ unpack(self.cov[part]) @ matrix)
 
-        _in_chunks(turn, *self.cov.shape)
+        _in_chunks(map_chunk, self.cov)
         return self.of(self.mean @ matrix, cov)
 
     def variances(self, directions: Array) -> Array:

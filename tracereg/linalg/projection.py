@@ -10,10 +10,18 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from tracereg.linalg.aliasing import column_norms, independent_columns, negligible
-from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.arrays import Array, Indices, divide_or_zero
 from tracereg.linalg.factor import Factor
 from tracereg.linalg.lowrank import LowRank, left_singular
 from tracereg.linalg.threads import serial_blas
+
+# Residuals below this share of each response's norm make a perfect fit.
+_PERFECT_FIT = 1e-6
+# The first columns of a wide design can be a poor basis, which magnifies rounding errors. The
+# tolerance for aliasing is multiplied by this there.
+_WIDE_SLACK = 100
+# Responses are judged by a tolerance this many times finer than that for aliasing.
+_RESPONSE_PRECISION = 100
 
 
 class Layout(NamedTuple):
@@ -77,8 +85,9 @@ class Projection:
 
     @cached_property
     def df(self) -> int:
-        """Where the predictors could fit anything, a perfect fit shows only that rows repeat."""
-        if self.is_wide and (self.residual_norms <= 1e-6 * self.response_norms).all():
+        """Residual degrees of freedom. A wide design that fits perfectly has none, even if
+        repeated rows keep its rank below the number of rows."""
+        if self.is_wide and (self.residual_norms <= _PERFECT_FIT * self.response_norms).all():
             return 0
         return self.count - self.layout.intercept - len(self.kept)
 
@@ -100,7 +109,7 @@ class Projection:
     def response_floor(self) -> Array:
         """The size below which part of each response is rounding error."""
         offsets = np.sqrt(self.weight) * np.abs(self.mean[self.layout.width :])
-        return negligible(self.response_norms / 100, offsets)
+        return negligible(self.response_norms / _RESPONSE_PRECISION, offsets)
 
     @property
     def deviations(self) -> Array:
@@ -109,7 +118,7 @@ class Projection:
 
     def rescaled(self, deviations: Array | float) -> LowRank:
         """The SVD of the predictors at these deviations, with ``right`` back in their own units."""
-        factors = deviations / np.where(self.deviations > 0, self.deviations, np.inf)
+        factors = divide_or_zero(deviations, self.deviations)
         scaled = self.predictors * factors
         left, values = left_singular(scaled)
         right = (left.T / values[:, None]) @ scaled
@@ -152,14 +161,13 @@ def project(factor: Factor, layout: Layout) -> Projection:
     width = layout.width
     norms = column_norms(root)
     tolerances = negligible(norms, np.sqrt(factor.weight) * np.abs(factor.mean))
-    most = factor.count - layout.intercept
-    # The first columns of a wide design can be a poor basis, which magnifies rounding errors.
-    slack = 100 if width > most else 1
-    kept = independent_columns(root[:width, :width], slack * tolerances[:width], most)
+    max_rank = factor.count - layout.intercept
+    slack = _WIDE_SLACK if width > max_rank else 1
+    kept = independent_columns(root[:width, :width], slack * tolerances[:width], max_rank)
     if (kept != np.arange(len(kept))).any():
         root = root.copy()
         root[:width] = np.linalg.qr(root[:width, kept], mode="complete")[0].T @ root[:width]
-    residual = root[len(kept) :, width:] if most > len(kept) else root[:0, width:]
+    residual = root[len(kept) :, width:] if max_rank > len(kept) else root[:0, width:]
     return Projection(
         layout=layout,
         count=factor.count,

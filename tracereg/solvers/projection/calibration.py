@@ -6,6 +6,12 @@ the law of its largest singular value up to a variance, for which there are two 
 the noise as a whole, and the residual variance along the component itself. The second is noisier,
 but it sees a weak signal that lies where there is little noise, and is not fooled by a strong noise
 factor that the residuals happen to understate.
+
+A component is kept if its squared singular value passes either of two tests, each of the form
+
+    d² > (1 − s + s · variance along the component / its expectation) · upper quantile of the law,
+
+with the share s = ½ in one and s = 1 in the other.
 """
 
 from __future__ import annotations
@@ -36,10 +42,17 @@ _ALONG = _Test(share=1.0, level=0.005)
 _LARGE_SAMPLE = 1000
 
 # Above this many residual cells, eigenvalues are computed only for components in doubt.
-_CHEAP = 20_000
+_CHEAP_EIGENVALUES = 20_000
 # From this size on, eigenvalues are computed in single precision.
-_LONG = 200
+_SINGLE_PRECISION_SIZE = 200
 _FLIPS = 299
+# Residual variation below this share of the total is lost when the kept part is subtracted.
+_LOST_IN_SUBTRACTION = 1e-11
+# Residual sums of squares are at least the squared rounding floor over this, and so never zero.
+_BELOW_FLOOR = 1e6
+# The bisection for the threshold of whitened responses, on the log of the ratio.
+_LOG_RATIO_BOUND = 40.0
+_BISECTIONS = 40
 
 
 def level(spectrum: Spectrum, base: float = _MIXED.level) -> float:
@@ -53,10 +66,11 @@ def threshold(spectrum: Spectrum, kept: int) -> float:
     cut = _for_independent_rows(spectrum, kept)
     if spectrum.projection.by_cluster is None:
         return cut
-    return max(cut, float(np.quantile(flipped(spectrum, kept, _FLIPS), 1 - _MIXED.level)))
+    under_null = sign_flipped_values(spectrum, kept, _FLIPS)
+    return max(cut, float(np.quantile(under_null, 1 - _MIXED.level)))
 
 
-def flipped(spectrum: Spectrum, kept: int, count: int) -> Array:
+def sign_flipped_values(spectrum: Spectrum, kept: int, count: int) -> Array:
     """The next singular value under random signs for the clusters."""
     assert spectrum.projection.by_cluster is not None
     terms = spectrum.scaling.apply(spectrum.projection.by_cluster)
@@ -87,10 +101,10 @@ def _for_independent_rows(spectrum: Spectrum, kept: int) -> float:
     along = variance_along(spectrum, kept)
     # Relative to the variance along the component, white noise reaches higher than any other.
     square = along * white_edge(rows, columns).quantile(level(spectrum, _ALONG.level), df)
-    in_doubt = min(df, columns) * columns <= _CHEAP or value**2 < square
-    # Where almost all the noise has gone with the kept components, the rest would be rounded away.
-    if in_doubt and square > floor**2 and along * df > 1e-11 * spectrum.rss[-1]:
-        variances = _population(_eigenvalues(spectrum, kept), df)
+    in_doubt = min(df, columns) * columns <= _CHEAP_EIGENVALUES or value**2 < square
+    has_noise_left = square > floor**2 and along * df > _LOST_IN_SUBTRACTION * spectrum.rss[-1]
+    if in_doubt and has_noise_left:
+        variances = _population_eigenvalues(_residual_eigenvalues(spectrum, kept), df)
         law = coloured_edge(rows, variances)
         square = min(_quantile(spectrum, test, law, variances, along) for test in (_MIXED, _ALONG))
     return max(float(np.sqrt(square)), floor)
@@ -112,7 +126,7 @@ def noise_level(spectrum: Spectrum) -> float:
     """The expected largest singular value of the projected noise."""
     if not spectrum.k or spectrum.rss[-1] <= spectrum.floor**2:
         return 0.0
-    variances = _population(_eigenvalues(spectrum, 0), spectrum.df)
+    variances = _population_eigenvalues(_residual_eigenvalues(spectrum, 0), spectrum.df)
     damping = spectrum.damping
     rows = round(np.sum((damping / damping[0]) ** 2))
     return float(damping[0] * np.sqrt(coloured_edge(rows, variances).edge.mean))
@@ -120,29 +134,29 @@ def noise_level(spectrum: Spectrum) -> float:
 
 def variance_along(spectrum: Spectrum, component: int) -> float:
     along = spectrum.residual_along(component + 1, component)[:, 0]
-    return max(float(along @ along), spectrum.floor**2 / 1e6) / spectrum.df
+    return max(float(along @ along), spectrum.floor**2 / _BELOW_FLOOR) / spectrum.df
 
 
-def _eigenvalues(spectrum: Spectrum, kept: int) -> Array:
+def _residual_eigenvalues(spectrum: Spectrum, kept: int) -> Array:
     """The q − kept eigenvalues of the residual covariance outside the kept components."""
     inside = spectrum.residual_along(kept)
     products = spectrum.residual_products - inside @ inside.T
     values = np.zeros(spectrum.q - kept)
-    found = _rough_eigenvalues(products)[::-1][: min(len(values), spectrum.df)]
-    values[: len(found)] = np.maximum(found, spectrum.floor**2 / 1e6) / spectrum.df
+    found = _approximate_eigenvalues(products)[::-1][: min(len(values), spectrum.df)]
+    values[: len(found)] = np.maximum(found, spectrum.floor**2 / _BELOW_FLOOR) / spectrum.df
     return values
 
 
 @serial_blas()
-def _rough_eigenvalues(products: Array) -> Array:
-    """Six digits of the largest are ample for a quantile, and take half the time if it is long."""
+def _approximate_eigenvalues(products: Array) -> Array:
+    """Single precision is ample for a quantile, and halves the time for a large matrix."""
     unit = np.abs(products).max(initial=0)
-    if len(products) < _LONG or not unit:
+    if len(products) < _SINGLE_PRECISION_SIZE or not unit:
         return np.linalg.eigvalsh(products)
     return unit * eigvalsh((products / unit).astype(np.float32), driver="evd").astype(float)
 
 
-def _population(sample: Array, df: int) -> Array:
+def _population_eigenvalues(sample: Array, df: int) -> Array:
     """Sample eigenvalues are too spread out. They are drawn to their mean until their sum of
     squares meets its unbiased estimate."""
     total = sample.sum()
@@ -156,10 +170,10 @@ def _population(sample: Array, df: int) -> Array:
 
 def _whitened_threshold(rows: int, columns: int, df: int, tail: float) -> float:
     """Whitened singular values are canonical correlations, whose law is free of the covariance."""
-    # Bisection on the log of the ratio. Importing SciPy's root finders takes longer than a fit.
-    low = -40.0
-    high = 40.0
-    for _ in range(40):
+    # Importing SciPy's root finders would take longer than a fit.
+    low = -_LOG_RATIO_BOUND
+    high = _LOG_RATIO_BOUND
+    for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         if largest_root_tail(np.exp(middle), rows, columns, df) < tail:
             high = middle

@@ -27,7 +27,7 @@ from tracereg.core.options import Options
 from tracereg.core.rows import Block, Rows, weighted
 from tracereg.core.solver import Working, WorkingRule
 from tracereg.estimates.least_squares import Basis
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, divide_or_zero
 from tracereg.linalg.columns import Columns
 from tracereg.linalg.projection import Projection
 from tracereg.solvers.projection.spectrum import Components, SumsOfSquares
@@ -87,32 +87,32 @@ class CellMoments:
 
         inverse = np.linalg.pinv(moments.gram, _SINGULAR, hermitian=True)
         ranks = np.rint(np.einsum("tij,tji->t", inverse, moments.gram))
-        spare = moments.dof - ranks
-        if not spare.any():
+        df_each = moments.dof - ranks
+        if not df_each.any():
             raise ValueError(
                 "missing='available' needs a response with more observed rows than there are terms."
             )
         # A response that any coefficients could fit says nothing about the rank.
-        own = np.einsum("tij,tj->it", inverse, moments.cross) * (spare > 0)
+        own = np.einsum("tij,tj->it", inverse, moments.cross) * (df_each > 0)
         rss, weighted_rss = rows.reduce(partial(_residual_squares, working, basis, mean, own), add)
-        rss *= spare > 0
+        rss *= df_each > 0
         # The variance of a typical coordinate of each response's own fit.
-        error = np.einsum("tii->t", inverse) / np.maximum(ranks, 1) * rss / np.maximum(spare, 1)
+        error = np.einsum("tii->t", inverse) / np.maximum(ranks, 1) * rss / np.maximum(df_each, 1)
         residual_df = projection.count - rows.layout.intercept - len(basis.kept)
         return cls(
             basis=basis,
             mean=mean,
             moments=moments,
             own=own,
-            gains=np.sqrt(error * residual_df / np.where(weighted_rss > 0, weighted_rss, np.inf)),
+            gains=np.sqrt(divide_or_zero(error * residual_df, weighted_rss)),
             holes=projection.count * q - int(moments.dof.sum()),
-            df=int(spare.sum()),
-            sigma=float(np.sqrt(rss.sum() / spare.sum())),
+            df=int(df_each.sum()),
+            sigma=float(np.sqrt(rss.sum() / df_each.sum())),
         )
 
     def with_row_weights(self, working: WorkingRule) -> WorkingRule:
         """The working response on which the rank is chosen."""
-        return partial(_equivalent, working, self.basis, self.mean, self.own, self.gains)
+        return partial(_row_weighted_response, working, self.basis, self.mean, self.own, self.gains)
 
     def check(self, options: Options) -> None:
         if options.cross_validates or options.ridge or options.scaling == "whiten":
@@ -187,7 +187,7 @@ def _residual_squares(
     return np.stack([cells.column_sums(squares), cells.column_sums(cells.weights * squares)])
 
 
-def _equivalent(
+def _row_weighted_response(
     working: WorkingRule, basis: Basis, mean: Array, own: Array, gains: Array, block: Block
 ) -> Working:
     cells = _Cells.of(working, basis, mean, block)

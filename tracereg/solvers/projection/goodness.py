@@ -10,7 +10,7 @@ import numpy as np
 from tracereg.core.estimate import Factors
 from tracereg.estimates.regression import Shares
 from tracereg.linalg.aliasing import column_norms
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, divide_or_zero
 from tracereg.linalg.projection import Projection
 from tracereg.solvers.projection import calibration
 from tracereg.solvers.projection.crossval import Tuning
@@ -21,7 +21,7 @@ from tracereg.solvers.projection.spectrum import Components, Spectrum, SumsOfSqu
 def sums_of_squares(projection: Projection, matrix: Factors) -> SumsOfSquares:
     scores = projection.predictors @ matrix.left
     loadings = matrix.right.T
-    # A ridge fit's scores are not orthogonal. Each is charged for its overlap with earlier ones.
+    # A ridge fit's scores are not orthogonal. Each cross term goes to the later component.
     overlap = scores.T @ scores
     overlap = 2 * np.tril(overlap, -1) + np.diag(overlap.diagonal())
     return SumsOfSquares(
@@ -34,7 +34,7 @@ def sums_of_squares(projection: Projection, matrix: Factors) -> SumsOfSquares:
 def shares(spectrum: Spectrum, components: Components) -> Shares:
     projection = spectrum.projection
     squares = components.squares
-    inverse = _inverse(squares.total)
+    inverse = divide_or_zero(1.0, squares.total)
     by_response = squares.by_component.sum(axis=0) * inverse
     return Shares(
         by_covariates=float(squares.by_covariates @ _share_per_unit(spectrum, squares.total)),
@@ -52,17 +52,13 @@ def rsquared_by_rank(spectrum: Spectrum, components: Components) -> Array:
     return np.r_[0, np.cumsum(np.r_[kept, _dropped_shares(spectrum, len(kept))])]
 
 
-def _inverse(squares: Array) -> Array:
-    return 1 / np.where(squares > 0, squares, np.inf)
-
-
 def _count_varying(squares: Array) -> int:
     return int(np.count_nonzero(squares)) or 1
 
 
 def _share_per_unit(spectrum: Spectrum, total: Array) -> Array:
-    """What a unit of each response's sum of squares is worth as a share of the total."""
-    weights = _inverse(total) if spectrum.scaling_name else np.ones(len(total))
+    """The weights that turn the responses' sums of squares into a share of the total."""
+    weights = divide_or_zero(1.0, total) if spectrum.scaling_name else np.ones(len(total))
     return weights / (weights @ total or np.inf)
 
 
@@ -80,21 +76,21 @@ def _dropped_shares(spectrum: Spectrum, rank: int) -> Array:
 def _predictor_shares(projection: Projection, weights: Array) -> Array:
     squares = projection.deviations**2 * projection.weight
     along = np.linalg.qr(projection.predictors @ weights)[0].T @ projection.predictors
-    return along**2 @ _inverse(squares) / _count_varying(squares)
+    return along**2 @ divide_or_zero(1.0, squares) / _count_varying(squares)
 
 
 def sigma(spectrum: Spectrum, rank: int, tuning: Tuning | None) -> float:
-    """From the residuals of the full-rank fit or, where there are none, the next best source."""
+    """From the full-rank residuals, or else the held-out error, or else those at this rank."""
     projection = spectrum.projection
     if spectrum.df:
         df = spectrum.df * _count_varying(projection.response_norms)
         return float(np.sqrt(np.sum(projection.residual_norms**2) / df))
     if tuning is not None:
         return _unit(spectrum) * float(np.sqrt(tuning.error[rank]))
-    spare = (spectrum.k - rank) * (spectrum.q - rank)
-    if spectrum.ridge or not spare:
+    residual_df = (spectrum.k - rank) * (spectrum.q - rank)
+    if spectrum.ridge or not residual_df:
         return np.nan
-    return _unit(spectrum) * float(np.sqrt(spectrum.rss[rank] / spare))
+    return _unit(spectrum) * float(np.sqrt(spectrum.rss[rank] / residual_df))
 
 
 def _unit(spectrum: Spectrum) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from math import ceil
 from operator import add
 from typing import NamedTuple
 
@@ -23,9 +24,9 @@ from tracereg.solvers.projection.strips import project_strips
 
 # With fewer clusters, not even a perfect fit is rarer than the default rule's level.
 FEWEST_CLUSTERS = 8
-# Pooled clusters are still independent, and this many give the test all the power that it can use.
+# More clusters are merged into this many, which stay independent and lose the test little power.
 _MOST_CLUSTERS = 200
-# Long data go to folds in short runs of rows, which memory serves far faster than single rows.
+# Long data are assigned to folds in runs of adjacent rows, which are far faster to read.
 _MOST_RUNS = 10_000
 # Beyond this many responses, and more than rows, a copy of them is worth avoiding.
 _MANY_RESPONSES = 200
@@ -102,7 +103,7 @@ def _assignment(rows: Rows, options: Options) -> _Assignment:
             )
         run_length = 1 + len(rows) // _MOST_RUNS
         unit_of = partial(_run, run_length)
-        units = -(-len(rows) // run_length)
+        units = ceil(len(rows) / run_length)
     shuffled = np.random.default_rng(options.seed).permutation(units)
     return _Assignment(unit_of, shuffled % options.folds)
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracereg.linalg.aliasing import column_norms
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, row_squares
 from tracereg.linalg.factor import triangularize
 from tracereg.linalg.lowrank import LowRank
 from tracereg.linalg.projection import Projection
@@ -16,6 +15,17 @@ from tracereg.solvers.projection.scaling import Scaling
 # Tuned on the real data of benchmarks.regression_accuracy.
 _PENALTIES_PER_DECADE = 3
 _LEAST_RELEVANCE = 1e-6
+# The grid runs from this multiple of the largest eigenvalue of X'X down to the least eigenvalue
+# over the next number, but spans no more orders of magnitude than rounding allows.
+_ABOVE_LARGEST = 30
+_BELOW_LEAST = 100
+_LEAST_EIGENVALUE_RATIO = 1e-14
+# Where the noise is small, even the shrinkage of 1% at that end is too much. These fractions of
+# the last penalty follow it.
+_GRID_TAIL = np.array([1e-1, 1e-2, 1e-4, 1e-8])
+
+# A predictor with fewer effective degrees of freedom than this is constant.
+_LEAST_DF = 1e-20
 
 
 @dataclass(frozen=True)
@@ -38,18 +48,17 @@ class Ridge:
 
     @property
     def damping(self) -> Array:
-        """What the penalty leaves of each direction, in the cross-products of ``[X; √λ I] B``."""
+        """d / √(d² + λ) for each singular value d: the root of ridge's shrinkage factor."""
         return self.basis.values / np.sqrt(self.basis.values**2 + self.penalty)
 
 
 def penalty_grid(projection: Projection) -> Array:
     """From a penalty that leaves almost nothing to one that changes almost nothing."""
     squares = projection.standardized.values**2 if projection.rank else np.ones(1)
-    high = 30 * squares[0]
-    low = max(squares[-1] / 100, squares[0] * 1e-14)
+    high = _ABOVE_LARGEST * squares[0]
+    low = max(squares[-1] / _BELOW_LEAST, squares[0] * _LEAST_EIGENVALUE_RATIO)
     grid = np.geomspace(high, low, round(_PENALTIES_PER_DECADE * np.log10(high / low)))
-    # Where the noise is small, even the shrinkage of 1% at the end of the grid is too much.
-    return np.r_[grid, low * np.array([1e-1, 1e-2, 1e-4, 1e-8])]
+    return np.r_[grid, low * _GRID_TAIL]
 
 
 def _relevance(projection: Projection, scaling: Scaling) -> Array:
@@ -65,13 +74,13 @@ def _relevance(projection: Projection, scaling: Scaling) -> Array:
     squares = basis.values**2
     if not projected.any():
         return np.ones(projection.layout.predictors)
-    left_over = penalties[:, None] / (squares + penalties[:, None])
-    rss = left_over @ column_norms(projected.T) ** 2 + scaling.residual_squares(projection)
-    deviance = (projection.rank + projection.df) * np.log(rss) - np.log(left_over).sum(axis=1)
+    residual_shares = penalties[:, None] / (squares + penalties[:, None])
+    rss = residual_shares @ row_squares(projected) + scaling.residual_squares(projection)
+    deviance = (projection.rank + projection.df) * np.log(rss) - np.log(residual_shares).sum(axis=1)
     gain = basis.values / (squares + penalties[deviance.argmin()])
     right = basis.right * projection.deviations[:, None]
     coefficients = gain[:, None] * triangularize(projected.T).T
     effective_df = right**2 @ (gain * basis.values)
-    squares = column_norms((right @ coefficients).T) ** 2
-    variances = squares / np.where(effective_df > 1e-20, effective_df, np.inf)
+    coefficient_squares = row_squares(right @ coefficients)
+    variances = coefficient_squares / np.where(effective_df > _LEAST_DF, effective_df, np.inf)
     return np.maximum(variances / variances.mean(), _LEAST_RELEVANCE)

@@ -14,6 +14,14 @@ from tracereg.linalg.edges import expected_squares, white_edge
 from tracereg.solvers.projection import calibration
 from tracereg.solvers.projection.spectrum import Spectrum
 
+# The chance that the noise exceeds Klopp's bound.
+_KLOPP_TAIL = 0.05
+# Bing and Wegkamp's factors on their first penalty and on its updates.
+_FIRST_PENALTY_FACTOR = 2.01
+_UPDATE_FACTOR = 1.05
+# Rank 0 is reproduced by a threshold of this many times the largest singular value.
+_ABOVE_LARGEST = 1.1
+
 
 def equivalent_threshold(spectrum: Spectrum, choice: Choice) -> float:
     """The rule's own if that gives its rank, and else half way from the last kept to the next."""
@@ -21,7 +29,7 @@ def equivalent_threshold(spectrum: Spectrum, choice: Choice) -> float:
     last_kept = values[choice.rank - 1] if choice.rank else np.inf
     if choice.threshold <= last_kept:
         return choice.threshold
-    above = last_kept if choice.rank else 1.1 * values[0] + spectrum.floor
+    above = last_kept if choice.rank else _ABOVE_LARGEST * values[0] + spectrum.floor
     return float(above + values[choice.rank]) / 2
 
 
@@ -67,11 +75,10 @@ def bunea_she_wegkamp(spectrum: Spectrum, sigma: float | None) -> Choice:
 
 
 def klopp(spectrum: Spectrum, sigma: float | None) -> Choice:
-    """Twice a bound on the noise level that holds with probability 0.95."""
-    bound = np.sqrt(spectrum.q) + np.sqrt(spectrum.k) + np.sqrt(-2 * np.log(0.05))
-    return at_threshold(
-        spectrum.values, float(max(2 * _sigma(spectrum, sigma) * bound, spectrum.floor))
-    )
+    """Twice a bound on the largest singular value of the noise."""
+    bound = np.sqrt(spectrum.q) + np.sqrt(spectrum.k) + np.sqrt(-2 * np.log(_KLOPP_TAIL))
+    cut = 2 * _sigma(spectrum, sigma) * bound
+    return at_threshold(spectrum.values, float(max(cut, spectrum.floor)))
 
 
 def _noise_squares(spectrum: Spectrum, length: int) -> Array:
@@ -80,6 +87,7 @@ def _noise_squares(spectrum: Spectrum, length: int) -> Array:
 
 
 def giraud(spectrum: Spectrum, _: float | None) -> Choice:
+    """rss / (nq − 1 − 2 S_r), where S_r sums the r largest squared singular values of noise."""
     ky_fan = np.r_[0, np.cumsum(_noise_squares(spectrum, len(spectrum.values)))]
     return _at_minimum(spectrum, _rss(spectrum), spectrum.cells - 1 - 2 * ky_fan)
 
@@ -87,16 +95,17 @@ def giraud(spectrum: Spectrum, _: float | None) -> Choice:
 def self_tuning(spectrum: Spectrum, _: float | None) -> Choice:
     """Bing and Wegkamp's penalty, lowered for as long as that raises the rank.
 
-    The factors 2.01 and 1.05 are theirs.
+    The criterion is rss / (nq − penalty · rank).
     """
     ranks = np.arange(len(spectrum.rss))
     squares = _noise_squares(spectrum, 2 * len(ranks))
-    choice = _at_minimum(spectrum, _rss(spectrum), spectrum.cells - 2.01 * squares[0] * ranks)
+    penalty = _FIRST_PENALTY_FACTOR * squares[0]
+    choice = _at_minimum(spectrum, _rss(spectrum), spectrum.cells - penalty * ranks)
     while 0 < choice.rank < spectrum.usable:
         rank = choice.rank
         rest = spectrum.df * spectrum.q + squares[2 * rank :].sum()
         top = max(squares[0], squares[2 * rank : 2 * rank + 2].sum())
-        penalty = 1.05 * spectrum.cells / (rest / top + rank)
+        penalty = _UPDATE_FACTOR * spectrum.cells / (rest / top + rank)
         update = _at_minimum(spectrum, _rss(spectrum), spectrum.cells - penalty * ranks)
         if update.rank <= rank:
             break
@@ -118,19 +127,21 @@ def degrees_of_freedom(values: Array, k: int, q: int, most: int | None = None) -
     return ranks * (k + q - ranks) + 2 * np.r_[0, crossing]
 
 
-def _information(price: Callable[[Spectrum], float], spectrum: Spectrum, _: float | None) -> Choice:
+def _information(
+    penalty_per_df: Callable[[Spectrum], float], spectrum: Spectrum, _: float | None
+) -> Choice:
     dof = degrees_of_freedom(spectrum.values, spectrum.k, spectrum.q)
-    criterion = spectrum.cells * np.log(_rss(spectrum) / spectrum.cells) + price(spectrum) * dof
-    return _at_minimum(spectrum, criterion, np.ones(len(dof)))
+    deviance = spectrum.cells * np.log(_rss(spectrum) / spectrum.cells)
+    return _at_minimum(spectrum, deviance + penalty_per_df(spectrum) * dof, np.ones(len(dof)))
 
 
-def _gic_price(spectrum: Spectrum) -> float:
+def _gic_penalty(spectrum: Spectrum) -> float:
     return np.log(np.log(max(spectrum.cells, 3))) * np.log(max(spectrum.k * spectrum.q, 1))
 
 
 def gcv(spectrum: Spectrum, _: float | None) -> Choice:
-    spare = spectrum.cells - degrees_of_freedom(spectrum.values, spectrum.k, spectrum.q)
-    return _at_minimum(spectrum, spectrum.cells * _rss(spectrum), np.maximum(spare, 0) ** 2)
+    residual_df = spectrum.cells - degrees_of_freedom(spectrum.values, spectrum.k, spectrum.q)
+    return _at_minimum(spectrum, spectrum.cells * _rss(spectrum), np.maximum(residual_df, 0) ** 2)
 
 
 @dataclass(frozen=True)
@@ -154,6 +165,6 @@ RULES = {
     "strs": Rule(self_tuning, "self-tuning penalty", needs_df=False),
     "aic": Rule(partial(_information, lambda _: 2.0), "AIC"),
     "bic": Rule(partial(_information, lambda spectrum: np.log(spectrum.cells)), "BIC"),
-    "gic": Rule(partial(_information, _gic_price), "GIC"),
+    "gic": Rule(partial(_information, _gic_penalty), "GIC"),
     "gcv": Rule(gcv, "GCV"),
 }

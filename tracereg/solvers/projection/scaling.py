@@ -7,13 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracereg.linalg.aliasing import column_norms
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, divide_or_zero
 from tracereg.linalg.lowrank import svd
 from tracereg.linalg.projection import Projection, RowProducts
 
 SCALINGS = (None, "standardize", "whiten")
 # A combination of responses that is predicted exactly gets a large weight, not an infinite one.
 _LEAST_NOISE = 1e-7
+# A combination of responses is constant if it varies by less than this many rounding errors.
+_ROUNDING_MARGIN = 100
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def scaling_for(projection: Projection, name: str | None) -> Scaling:
         return Scaling()
     norms = projection.response_norms
     deviations = norms / np.sqrt(max(projection.count - projection.layout.intercept, 1))
-    standard = Scaling(1 / np.where(norms > 0, deviations, np.inf), deviations)
+    standard = Scaling(divide_or_zero(1.0, deviations), deviations)
     return standard if name == "standardize" else _whitening(projection, standard)
 
 
@@ -62,17 +64,18 @@ def _whitening(projection: Projection, standard: Scaling) -> Scaling:
     """Two steps: combinations that never vary are dropped, and the others get unit noise."""
     if isinstance(projection.residual, RowProducts):
         raise _too_many(projection)
-    projected, residual = map(standard.apply, (projection.projected, projection.residual))
+    projected = standard.apply(projection.projected)
+    residual = standard.apply(projection.residual)
     total = svd(np.vstack([projected, residual]))
-    floor = 100 * column_norms(standard.apply(projection.response_floor[None, :]).T)[0]
+    floor = _ROUNDING_MARGIN * column_norms(standard.apply(projection.response_floor[None, :]).T)[0]
     total = total.truncate(int(np.count_nonzero(total.values > floor)))
     if total.rank > projection.df:
         raise _too_many(projection)
     noise = svd(total.left[len(projected) :])
     deviations = np.maximum(noise.values, _LEAST_NOISE) / np.sqrt(max(projection.df, 1))
     return Scaling(
-        standard.weights(total.right / total.values @ noise.right / deviations),
-        standard.loadings(total.right * total.values @ noise.right * deviations),
+        forward=standard.weights(total.right / total.values @ noise.right / deviations),
+        backward=standard.loadings(total.right * total.values @ noise.right * deviations),
     )
 
 

@@ -7,7 +7,8 @@ Objective
     weights, S is the `scaling` of the responses and λ a `ridge` penalty.
 Solution
     Partial out the intercept and Z, and project Y on X. If P Y S = U D V', then
-    XB = U_r D_r V_r' S⁻¹, where r counts the singular values that reach τ.
+    XB = U_r D_r V_r' S⁻¹, where r counts the singular values that reach τ. With λ > 0 the same
+    holds once the rows √λ diag(sd X) are appended to X, and rows of zeros to Y.
 
 The rows are read once, by `compress`. Any rank, rule, scaling or penalty is then a small
 operation on the compressed data, by `fit_compressed`. The `rules` choose τ or r.
@@ -27,7 +28,7 @@ from tracereg.core.solver import WorkingRule
 from tracereg.estimates.least_squares import Basis, Covariance
 from tracereg.estimates.regression import RegressionDetail
 from tracereg.linalg.aliasing import Aliases, aliases, column_norms, shifted
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, divide_or_zero
 from tracereg.linalg.lowrank import component_signs
 from tracereg.linalg.projection import Projection
 from tracereg.linalg.threads import blas_for, serial_blas
@@ -92,33 +93,25 @@ def fit_compressed(
     start: Estimate[RegressionDetail] | None = None,
 ) -> Estimate[RegressionDetail]:
     """The rows are read again only for folds, and for clusters."""
-    with blas_for(min(data.projection.count, len(data.projection.mean))):
-        return _fit(data, rows, working, options_in_force(options, data.projection), start)
-
-
-def _fit(
-    data: Compressed,
-    rows: Rows,
-    working: WorkingRule,
-    options: Options,
-    start: Estimate[RegressionDetail] | None,
-) -> Estimate[RegressionDetail]:
     projection = data.projection
-    if data.cells is not None:
-        data.cells.check(options)
-    elif rows.group_count("clusters") >= passes.FEWEST_CLUSTERS:
-        projection = passes.with_clusters(projection, rows, working)
-    tuning = None
-    if options.cross_validates:
-        tuning = tune(projection, passes.folds(rows, working, options), options)
-        spectrum = decompose(projection, options.scaling, tuning.penalty, tuning.adapted)
-    else:
-        spectrum = decompose(projection, options.scaling, float(options.ridge or 0))
-    choice = _choose(spectrum, options, tuning)
-    components = _leading(spectrum, choice.rank, soft=tuning is not None and tuning.soft)
-    if data.cells is not None:
-        components = data.cells.refit(components, options, None if start is None else start.matrix)
-    return _estimate(spectrum, choice, components, options, tuning, data.cells)
+    options = options_in_force(options, projection)
+    with blas_for(min(projection.count, len(projection.mean))):
+        if data.cells is not None:
+            data.cells.check(options)
+        elif rows.group_count("clusters") >= passes.FEWEST_CLUSTERS:
+            projection = passes.with_clusters(projection, rows, working)
+        tuning = None
+        if options.cross_validates:
+            tuning = tune(projection, passes.folds(rows, working, options), options)
+            spectrum = decompose(projection, options.scaling, tuning.penalty, tuning.adapted)
+        else:
+            spectrum = decompose(projection, options.scaling, float(options.ridge or 0))
+        choice = _choose(spectrum, options, tuning)
+        components = _leading(spectrum, choice.rank, soft=tuning is not None and tuning.soft)
+        if data.cells is not None:
+            warm = None if start is None else start.matrix
+            components = data.cells.refit(components, options, warm)
+        return _estimate(spectrum, choice, components, options, tuning, data.cells)
 
 
 def _choose(spectrum: Spectrum, options: Options, tuning: Tuning | None) -> Choice:
@@ -152,10 +145,10 @@ def _leading(spectrum: Spectrum, rank: int, soft: bool) -> Components:
     loadings = spectrum.scaling.loadings(spectrum.right(rank))
     # A fit that does not depend on the responses' units must not take its signs from them.
     units = projection.response_norms if spectrum.scaling_name else np.ones(len(loadings))
-    signs = component_signs(loadings / np.where(units > 0, units, np.inf)[:, None])
+    signs = component_signs(divide_or_zero(loadings, units[:, None]))
     matrix = Factors(spectrum.coefficients(rank) * (factors * signs), loadings * signs)
     squares = goodness.sums_of_squares(projection, matrix)
-    return Components(projection, matrix, squares, factors, signs)
+    return Components(projection, matrix, squares, shrinkage=factors, signs=signs)
 
 
 def _estimate(
@@ -187,6 +180,8 @@ def _estimate(
     covariance = _covariance(spectrum, components) if is_least_squares else None
     folds = 0 if tuning is None else tuning.folds
     ridge = spectrum.ridge
+    noise_level = goodness.noise_level(spectrum, sigma, is_given=options.sigma is not None)
+    choice = Choice(rank, choice.threshold, figures)
     detail = RegressionDetail(
         centre=centre,
         level=level,
@@ -209,11 +204,7 @@ def _estimate(
         matrix=matrix,
         coefficients=Coefficients(np.vstack([intercept, slopes]) if layout.intercept else slopes),
         aliased=_aliased(spectrum),
-        selection=Choice(rank, choice.threshold, figures).selection(
-            chosen_by(options, folds),
-            spectrum.values,
-            goodness.noise_level(spectrum, sigma, is_given=options.sigma is not None),
-        ),
+        selection=choice.selection(chosen_by(options, folds), spectrum.values, noise_level),
         noise=Noise(sigma, spectrum.df, None if covariance is None else covariance.noise[0]),
         status=Status(
             nobs=projection.count,

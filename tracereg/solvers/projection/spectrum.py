@@ -61,6 +61,7 @@ class Spectrum:
 
     @cached_property
     def floor(self) -> float:
+        """The size below which a singular value is rounding error."""
         return _floor(self.projection, self.scaling)
 
     @cached_property
@@ -157,5 +158,5 @@ def _floor(projection: Projection, scaling: Scaling) -> float:
 def _numerical_rank(projection: Projection) -> int:
     """Judged on standardized responses, so that one in tiny units still counts."""
     standard = scaling_for(projection, "standardize")
-    values = left_singular(standard.apply(projection.projected))[1]
+    values = left_singular(standard.apply(projection.projected)).values
     return int(np.count_nonzero(values > _floor(projection, standard)))

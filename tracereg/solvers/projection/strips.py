@@ -23,39 +23,37 @@ def project_strips(
     constant = int(layout.intercept)
     # One response is enough to learn which columns of the design are kept.
     design_only = project(compress(design.beside(response.narrowed(slice(0, 1))), weights), layout)
-    check_size(
-        count + design_only.rank, count + design_only.rank, "The rows' products", "Use fewer rows."
-    )
-    check_size(
-        len(design_only.kept), q, "The projected responses", "Use fewer predictors or responses."
-    )
+    k = design_only.rank
+    check_size(count + k, count + k, "The rows' products", "Use fewer rows.")
+    remedy = "Use fewer predictors or responses."
+    check_size(len(design_only.kept), q, "The projected responses", remedy)
     roots = np.ones((count, 1)) if weights is None else np.sqrt(weights)[:, None]
     columns = design.read(slice(None), design_only.mean[: layout.width]) * roots
     basis = np.linalg.qr(np.hstack([roots[:, :constant], columns[:, design_only.kept]]))[0]
     to_mean = basis[:, :constant].T @ roots[:, 0] / design_only.weight
-    top = np.empty((len(design_only.kept), q))
+    projected = np.empty((len(design_only.kept), q))
     mean = np.empty(q)
     norms = np.empty(q)
     residual_norms = np.empty(q)
 
     def project_some(part: slice) -> Array:
         """Fill in these responses, and give the products of their rows, plain and standardized."""
-        products = np.zeros((2, design_only.rank + count, design_only.rank + count))
+        products = np.zeros((2, k + count, k + count))
         for span in chunks(part.stop, 2 * count, least=count, start=part.start):
             strip = response.narrowed(span)
             # Subtracting a row first makes a constant response exactly zero.
-            start = strip.read(slice(0, 1))[0] * constant
-            rows = np.empty((design_only.rank + count, strip.width), order=strip.order)
-            rest = strip.read(slice(None), start, out=rows[design_only.rank :])
+            first_row = strip.read(slice(0, 1))[0] * constant
+            rows = np.empty((k + count, strip.width), order=strip.order)
+            residual = strip.read(slice(None), first_row, out=rows[k:])
             if weights is not None:
-                rest *= roots
-            coordinates = basis.T @ rest
-            rest -= np.matmul(basis, coordinates, out=np.empty_like(rest))
-            mean[span] = start + to_mean @ coordinates[:constant]
-            top[:, span] = coordinates[constant:]
-            rows[: design_only.rank] = top[design_only.covariate_rank :, span]
-            residual_norms[span] = column_norms(rest)
-            sizes = np.hypot(column_norms(top[:, span]), residual_norms[span])
+                residual *= roots
+            coordinates = basis.T @ residual
+            residual -= np.matmul(basis, coordinates, out=np.empty_like(residual))
+            mean[span] = first_row + to_mean @ coordinates[:constant]
+            projected[:, span] = coordinates[constant:]
+            rows[:k] = projected[design_only.covariate_rank :, span]
+            residual_norms[span] = column_norms(residual)
+            sizes = np.hypot(column_norms(projected[:, span]), residual_norms[span])
             varies = sizes > negligible(sizes, np.sqrt(design_only.weight) * np.abs(mean[span]))
             norms[span] = sizes * varies
             products[0] += rows @ rows.T
@@ -70,7 +68,7 @@ def project_strips(
         mean=np.r_[design_only.mean[: layout.width], mean],
         norms=np.r_[design_only.norms[: layout.width], norms],
         design=basis[:, constant:].T @ columns,
-        response=top,
+        response=projected,
         residual=RowProducts(plain=products[0], standardized=products[1]),
         residual_norms=residual_norms,
     )
