@@ -37,9 +37,9 @@ def whitener(gram: Array) -> Array:
     return orthonormalizer(_unit_columns(gram), tolerances) / _norms(gram)[:, None]
 
 
-def gram_aliases(gram: Array, axes: Array) -> Aliases:
-    """What each column depends on that the `whitener` ``axes`` leaves out."""
-    kept = np.flatnonzero(axes.any(axis=1))
+def gram_aliases(gram: Array) -> Aliases:
+    """What each column depends on that the `whitener` leaves out."""
+    kept = np.flatnonzero(whitener(gram).any(axis=1))
     return aliases(_unit_columns(gram), kept, np.full(len(gram), GRAM_TOLERANCE))
 
 

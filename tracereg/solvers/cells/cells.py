@@ -47,9 +47,8 @@ class Cells:
     def of(cls, block: Block, working: Working) -> Cells:
         key = block.row_codes * block.shape[1] + block.column_codes
         order = slice(None) if np.all(key[1:] >= key[:-1]) else np.argsort(key)
-        row, column = (
-            np.ascontiguousarray(x[order]) for x in (block.row_codes, block.column_codes)
-        )
+        row = np.ascontiguousarray(block.row_codes[order])
+        column = np.ascontiguousarray(block.column_codes[order])
         weights = working.value_weights
         return cls(
             grid=Grid(row, column, block.shape),

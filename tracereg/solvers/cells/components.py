@@ -28,13 +28,18 @@ _CANDIDATE_MARGIN = 0.95
 _SHARE_OF_STRONGEST = 1 / 3
 _SURE_MULTIPLE = 1.5
 # A component is dropped at this fraction of the least share of signal that can sustain it.
-_FADED = 0.25
+_COLLAPSED = 0.25
 # The ratio of variances that counts as a gap in the spectrum.
 _GAP = 8.0
 # In a table without noise, a component can form around one row that the early sweeps fitted badly,
 # and then it keeps that row's error in place. One that lies mostly in a single row is therefore
 # dropped unless its variance exceeds this.
 _LEAST_VARIANCE_IN_ONE_ROW = 1e-6
+# It lies in one row if that has this share of its squares, and this many times an average row's.
+_SHARE_IN_ONE_ROW = 0.5
+_TIMES_AVERAGE_ROW = 10
+# Any large frequency turns the columns' norms into a start that looks random.
+_START_FREQUENCY = 1000.0
 
 
 @dataclass(frozen=True)
@@ -75,34 +80,34 @@ class Residuals:
     def leading(self, count: int) -> LowRank:
         """Approximate leading singular triplets, by block power iteration."""
         width = min(count + _SPARE_DIRECTIONS, len(self.row_scale), len(self.column_scale))
-        # A start drawn from the data, not from a generator, is blind to the order of the columns.
+        # Unlike a random start, one made from the data does not depend on the columns' order.
         phases = self.column_norms / (self.column_norms.mean() or 1.0)
-        right = np.cos(np.outer(phases, 1000.0 * np.arange(1, width + 1)))
+        right = np.cos(np.outer(phases, _START_FREQUENCY * np.arange(1, width + 1)))
         for _ in range(_POWER_STEPS + 1):
             right = np.linalg.qr(self.matrix.T @ (self.matrix @ right))[0]
         core = svd(self.matrix @ right)
         return LowRank(core.left, core.values, right @ core.right).truncate(count)
 
 
-def grow(table: Table, state: State, most: int, least: int = 0) -> State:
+def grow(table: Table, state: State, max_count: int, min_count: int = 0) -> State:
     """Threshold the residuals' singular values, as the closed form does, and add what passes."""
-    if not most:
+    if not max_count:
         return state
     residuals = Residuals.of(table, state)
-    found = residuals.leading(most)
+    found = residuals.leading(max_count)
     beside_strongest = min(_SHARE_OF_STRONGEST * found.values[0], _SURE_MULTIPLE * residuals.edge)
     threshold = max(_CANDIDATE_MARGIN * residuals.edge, beside_strongest)
-    found = found.truncate(max(rank_at(found.values, threshold), least))
+    found = found.truncate(max(rank_at(found.values, threshold), min_count))
     if not found.rank:
         return state
     sizes = np.maximum(found.values, np.sqrt(NOISE_FLOOR)) / np.sqrt(len(found.left))
     return _with_factors(state, found.right * sizes / residuals.column_scale[:, None])
 
 
-def resumed(table: Table, state: State, start: Factors, most: int) -> State:
+def resumed(table: Table, state: State, start: Factors, max_count: int) -> State:
     """A state of rank 0 with the leading column factors of an earlier fit."""
     found = svd_of_product(start.left, start.right / table.units.scale[:, None])
-    found = found.truncate(min(most, rank_at(found.values, np.sqrt(NOISE_FLOOR))))
+    found = found.truncate(min(max_count, rank_at(found.values, np.sqrt(NOISE_FLOOR))))
     return _with_factors(state, found.right * found.values / np.sqrt(len(found.left)))
 
 
@@ -128,7 +133,7 @@ def principal_axes(state: State) -> Rotation:
     return rotation(state.priors.row_cov[FACTORS, FACTORS], state.priors.factor_cov)
 
 
-def sustained(table: Table, state: State, axes: Rotation) -> Mask:
+def not_collapsed(table: Table, state: State, axes: Rotation) -> Mask:
     """Which components still have means that are large for their second moments.
 
     In a full m1 x m2 table, no component at a fixed point has less than
@@ -139,10 +144,10 @@ def sustained(table: Table, state: State, axes: Rotation) -> Mask:
     right = (_column_factors(state) @ axes.right) ** 2
     least = np.sqrt(grid.shape[0] * grid.shape[1]) / np.sqrt(grid.shape).sum() ** 2
     signal = (grid.row_counts @ left) * (grid.column_counts @ right) / len(grid.row) ** 2
-    # Among few rows, one may hold most of a real component by chance.
-    in_one_row = left.max(axis=0) > max(0.5, 10 / len(left)) * left.sum(axis=0)
+    share = max(_SHARE_IN_ONE_ROW, _TIMES_AVERAGE_ROW / len(left))
+    in_one_row = left.max(axis=0) > share * left.sum(axis=0)
     floor = np.where(in_one_row, _LEAST_VARIANCE_IN_ONE_ROW, NOISE_FLOOR)
-    return (signal > _FADED * least * axes.variances) & (axes.variances > floor)
+    return (signal > _COLLAPSED * least * axes.variances) & (axes.variances > floor)
 
 
 def log_evidence(state: State, axes: Rotation) -> Array:
@@ -175,7 +180,7 @@ def _variances(side: PackedGaussians, axes: Array) -> Array:
 def supported(state: State, axes: Rotation) -> Mask:
     """Which components to keep in the end.
 
-    Those without evidence are chance if a gap parts them from the rest. Without a gap they
+    Those without evidence are noise if a gap parts them from the rest. Without a gap they
     continue a slowly decaying spectrum, and help to predict.
     """
     keep = log_evidence(state, axes) > 0
@@ -205,12 +210,12 @@ def restricted(state: State, axes: Rotation, rows_too: bool = False) -> State:
     return replace(state, rows=rows, columns=state.columns.mapped(right), priors=priors)
 
 
-class Spectrum(NamedTuple):
+class TableSpectrum(NamedTuple):
     values: Array
     edge: float
 
 
-def spectrum(table: Table, state: State) -> Spectrum:
+def spectrum(table: Table, state: State) -> TableSpectrum:
     """Leading singular values of the low-rank part plus the residuals, and the noise's edge.
 
     Both are in units of the noise. Adding the residuals undoes the shrinkage of the components.
@@ -220,7 +225,7 @@ def spectrum(table: Table, state: State) -> Spectrum:
     right = _column_factors(state) * residuals.column_scale[:, None]
     basis = np.linalg.qr(np.hstack([right, residuals.leading(_SPARE_DIRECTIONS).right]))[0]
     projected = left @ (right.T @ basis) + residuals.matrix @ basis
-    return Spectrum(np.linalg.svd(projected, compute_uv=False), residuals.edge)
+    return TableSpectrum(np.linalg.svd(projected, compute_uv=False), residuals.edge)
 
 
 def _row_factors(state: State) -> Array:

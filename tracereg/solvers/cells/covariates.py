@@ -28,12 +28,12 @@ from tracereg.solvers.cells.sweep import Response, State, Table, row_update
 # How often both sides' regressions are applied to find M.
 _PASSES = 3
 # Below this fraction of what is usually left of a covariate, factor and coefficient drift together.
-_LEAST_LEFT = 0.1
+_LEAST_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class Step:
-    """A change of the coefficients, their covariance, and the state that makes room for it.
+    """A change of the coefficients, their covariance, and the state adjusted to it.
 
     ``absorbed`` marks the covariates that the factors have nearly absorbed.
     """
@@ -50,23 +50,25 @@ class Step:
 
 
 def ascent_step(table: Table, within: Within, response: Response, state: State) -> Step:
-    """A Gauss-Newton step in which both sides give up what they hold of the covariates.
+    """A Gauss-Newton step that allows for how both sides respond to the coefficients.
 
     The state must carry the noise with which its columns were updated.
     """
     if not state.rank:
         return _least_squares_step(table, within, state)
     rows = row_update(table, response, state)
-    smoother = _Smoother.of(table, replace(state, rows=replace(state.rows, cov=rows.cov)))
+    with_new_covs = replace(state.rows, cov=rows.cov)
+    smoother = _Smoother.of(table, replace(state, rows=with_new_covs))
     exog, in_columns = smoother.without_effects(within)
-    first, by_column = smoother.by_columns(exog)
-    rest = smoother.by_rows(first)
+    after_columns, by_column = smoother.by_columns(exog)
+    rest = smoother.by_rows(after_columns)
     weight = smoother.weight
-    # The columns were updated last; what the rows have yet to do is no work for the coefficients.
+    # The columns were updated last. The rows' next update is taken out of the gradient.
     pending = table.cells.grid.products(rows.mean - state.rows.mean, state.columns.mean)
-    gradient = exog @ (weight * state.resid) - first @ (weight * pending)
-    curvature = (exog * weight) @ first.T - (first * weight) @ (first - rest).T
-    cov = smoother.inverse(curvature, exog)
+    gradient = exog @ (weight * state.resid) - after_columns @ (weight * pending)
+    curvature = (exog * weight) @ after_columns.T
+    curvature -= (after_columns * weight) @ (after_columns - rest).T
+    cov = smoother.covariance(curvature, exog)
     return _moved(state, cov @ gradient, cov, rest, in_columns + by_column)
 
 
@@ -83,15 +85,15 @@ def debiasing_step(table: Table, within: Within, state: State, free: Mask) -> St
         rest, by_column = smoother.by_columns(smoother.by_rows(rest))
         in_columns += by_column
     products = (rest * weight) @ rest.T
-    inverse = smoother.inverse(products[np.ix_(free, free)], exog[free])
+    inverse = smoother.covariance(products[np.ix_(free, free)], exog[free])
     change[free] = inverse @ (rest[free] @ (weight * state.resid))
-    cov = smoother.inverse(products, exog)
-    left = _inverse((exog * weight) @ exog.T).diagonal() / cov.diagonal()
-    is_absorbed = left < _LEAST_LEFT * _left_of_noise(table, state.rank)
+    cov = smoother.covariance(products, exog)
+    share_left = _symmetric_inverse((exog * weight) @ exog.T).diagonal() / cov.diagonal()
+    is_absorbed = share_left < _LEAST_SHARE * _share_left_of_noise(table, state.rank)
     return replace(_moved(state, change, cov, rest, in_columns), absorbed=is_absorbed)
 
 
-def _left_of_noise(table: Table, rank: int) -> float:
+def _share_left_of_noise(table: Table, rank: int) -> float:
     """The share that factors of this rank would leave of a covariate without any structure."""
     grid = table.cells.grid
     return max(1 - rank * (sum(grid.shape) - rank) / len(grid.row), 0.0)
@@ -103,8 +105,9 @@ def _least_squares_step(table: Table, within: Within, state: State) -> Step:
     scale = table.units.scale
     exog = within.exog.T
     weighted = within.exog.T * cells.weight
-    bread = _inverse(weighted @ within.exog)
-    cov = bread @ (weighted * (state.noise * scale**2)[cells.grid.column]) @ within.exog @ bread
+    bread = _symmetric_inverse(weighted @ within.exog)
+    variances = (state.noise * scale**2)[cells.grid.column]
+    cov = bread @ (weighted * variances) @ within.exog @ bread
     change = bread @ (weighted @ (state.resid * scale[cells.grid.column]))
     in_columns = np.zeros((len(exog), *state.columns.mean.shape))
     in_columns[:, :, COLUMN_EFFECT] = within.column_parts.T / scale
@@ -116,10 +119,10 @@ def _moved(state: State, change: Array, cov: Array, rest: Array, in_columns: Arr
     mean = state.columns.mean - np.tensordot(change, in_columns, 1)
     columns = PackedGaussians.of(mean, state.columns.cov)
     moved = replace(state, columns=columns, resid=state.resid - change @ rest)
-    return Step(change, cov, moved, np.zeros(len(change), bool))
+    return Step(change, cov, moved, absorbed=np.zeros(len(change), bool))
 
 
-def _inverse(matrix: Array) -> Array:
+def _symmetric_inverse(matrix: Array) -> Array:
     sizes = np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
     return np.linalg.inv((matrix + matrix.T) / (2 * sizes)) / sizes
 
@@ -170,9 +173,11 @@ class _Smoother:
         fitted = np.einsum("gij,qgj->qgi", unpack(self.state.columns.cov), sums)
         return _Remainder(exog - [grid.products(rows, columns) for columns in fitted], fitted)
 
-    def inverse(self, curvature: Array, exog: Array) -> Array:
+    def covariance(self, curvature: Array, exog: Array) -> Array:
         """The covariance, under a weak prior: a change is unlikely to explain more variance than
         the factors and the noise have together."""
         priors = self.state.priors
         signal = np.sum(priors.row_cov[FACTORS, FACTORS] * priors.factor_cov) * self.weight.sum()
-        return _inverse(curvature + (exog * self.weight) @ exog.T / (signal + len(self.weight)))
+        return _symmetric_inverse(
+            curvature + (exog * self.weight) @ exog.T / (signal + len(self.weight))
+        )

@@ -38,6 +38,10 @@ _NEARLY_CONVERGED = 3.0
 _MOST_CHANGE_TO_GROW = 0.5
 # At the default tolerance, coefficients must settle to a twentieth of a standard error.
 _PER_STANDARD_ERROR = 0.2
+# Components that noise hid are looked for again once it has fallen to this share.
+_NOISE_FALL = 0.5
+# A fit with less noise than this is exact, and needs no more components.
+_EXACT = 10 * NOISE_FLOOR
 
 
 def affordable_rank(shape: tuple[int, int]) -> int:
@@ -108,7 +112,7 @@ class Solution:
 
 
 def solve(cells: Cells, options: Options, limit: int, start: Factors | None = None) -> Solution:
-    """Fit cells whose weights have mean 1, in a table without empty lines, up to rank ``limit``."""
+    """Fit cells whose weights have mean 1, in a table without empty rows or columns."""
     empty = Solution.at_rank_zero(cells, options)
     search = _RankSearch.of(empty.table, options, limit)
     first = search.first_state(empty.state, start)
@@ -122,7 +126,7 @@ def solve(cells: Cells, options: Options, limit: int, start: Factors | None = No
             debiased = debiased & ~fit.absorbed
             fit = run(replace(by_ascent, debiased=debiased), by_ascent.state)
         fit.converged &= by_ascent.converged
-    fit.capped = options.fixed_rank is None and search.most <= fit.state.rank < search.full
+    fit.capped = options.fixed_rank is None and search.max_rank <= fit.state.rank < search.full_rank
     axes = components.principal_axes(fit.state)
     fit.state = components.restricted(fit.state, axes, rows_too=True)
     return fit
@@ -153,14 +157,14 @@ def _change(table: Table, before: Array, state: State) -> float:
 class _RankSearch:
     """Adds components for as long as the last ones added survive, then makes up a fixed rank.
 
-    ``full`` is the highest rank that the table has, and ``most`` the highest that may be fitted.
-    ``tried_rank`` and ``tried_noise`` describe the fit to which some were last offered.
+    ``full_rank`` is the highest rank that the table can have, and ``max_rank`` the highest that
+    may be fitted. ``tried_rank`` and ``tried_noise`` describe the last fit that was grown.
     """
 
     table: Table
     fixed: int | None
-    full: int
-    most: int
+    full_rank: int
+    max_rank: int
     tol: float
     sweeps_at_this_rank: int = 0
     finished: bool = False
@@ -170,15 +174,16 @@ class _RankSearch:
     @classmethod
     def of(cls, table: Table, options: Options, limit: int) -> _RankSearch:
         rows, columns = table.cells.grid.shape
-        full = min(rows - table.effects.columns, columns - table.effects.rows)
+        full_rank = min(rows - table.effects.columns, columns - table.effects.rows)
         fixed = None if options.fixed_rank is None else min(options.fixed_rank, rows, columns)
-        most = min(full, limit if fixed is None else fixed)
-        return cls(table, fixed=fixed, full=full, most=most, tol=options.tol)
+        max_rank = min(full_rank, limit if fixed is None else fixed)
+        return cls(table, fixed=fixed, full_rank=full_rank, max_rank=max_rank, tol=options.tol)
 
     def first_state(self, state: State, start: Factors | None) -> State:
-        if start is None or not start.right.any() or not self.most:
-            return components.grow(self.table, state, min(_FIRST_CANDIDATES, self.most), least=1)
-        return components.resumed(self.table, state, start, self.most)
+        if start is None or not start.right.any() or not self.max_rank:
+            count = min(_FIRST_CANDIDATES, self.max_rank)
+            return components.grow(self.table, state, count, min_count=1)
+        return components.resumed(self.table, state, start, self.max_rank)
 
     def review(self, state: State, change: float) -> State:
         """The state with another rank, or the state itself."""
@@ -186,33 +191,32 @@ class _RankSearch:
         is_due = self.sweeps_at_this_rank % _SWEEPS_PER_REVIEW == 0 or change < self.tol
         if self.finished or not is_due:
             return state
-        settled = change < _NEARLY_CONVERGED * self.tol
-        revised = self._pruned(state, settled)
+        nearly_converged = change < _NEARLY_CONVERGED * self.tol
+        revised = self._pruned(state, nearly_converged)
         if change < _MOST_CHANGE_TO_GROW:
-            revised = self._grown(revised, settled)
-        if revised is state and settled and self.fixed is not None:
-            # Added any earlier, while the noise was high, these would have faded for good.
+            revised = self._grown(revised, nearly_converged)
+        if revised is state and nearly_converged and self.fixed is not None:
+            # Added any earlier, while the noise was high, these would have collapsed to zero.
             lacking = self.fixed - state.rank
-            revised = components.grow(self.table, state, lacking, least=lacking)
+            revised = components.grow(self.table, state, lacking, min_count=lacking)
             self.finished = True
         if revised is not state:
             self.sweeps_at_this_rank = 0
         return revised
 
-    def _pruned(self, state: State, settled: bool) -> State:
+    def _pruned(self, state: State, nearly_converged: bool) -> State:
         axes = components.principal_axes(state)
-        keep = components.sustained(self.table, state, axes)
-        if settled and keep.all() and self.fixed is None:
+        keep = components.not_collapsed(self.table, state, axes)
+        if nearly_converged and keep.all() and self.fixed is None:
             keep = components.supported(state, axes)
         return state if keep.all() else components.restricted(state, axes.select(keep))
 
-    def _grown(self, state: State, settled: bool) -> State:
+    def _grown(self, state: State, nearly_converged: bool) -> State:
         noise = float(np.exp(np.log(state.noise).mean()))
-        # Components that an earlier, higher noise level hid deserve another look.
-        is_promising = state.rank > self.tried_rank or (settled and noise < self.tried_noise / 2)
-        if not is_promising or noise < 10 * NOISE_FLOOR:
+        noise_has_fallen = nearly_converged and noise < _NOISE_FALL * self.tried_noise
+        if not (state.rank > self.tried_rank or noise_has_fallen) or noise < _EXACT:
             return state
         self.tried_rank = state.rank
         self.tried_noise = noise
-        count = min(max(state.rank, _LATER_CANDIDATES), self.most - state.rank)
+        count = min(max(state.rank, _LATER_CANDIDATES), self.max_rank - state.rank)
         return components.grow(self.table, state, count)

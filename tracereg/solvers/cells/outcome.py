@@ -101,7 +101,7 @@ def _rsquared_within(cells: Cells, unexplained: Array, scale: Array) -> float:
 
 
 def _parameters(cells: Cells, rank: int, effects: Effects) -> int:
-    """Of effects and factors, as least squares counts them: no line has more than it has cells."""
+    """Of effects and factors. No row or column counts for more than it has cells."""
     by_row = np.minimum(cells.grid.row_counts, rank + effects.rows).sum()
     by_column = np.minimum(cells.grid.column_counts, rank + effects.columns).sum()
     return int(by_row + by_column - (rank + effects.rows) * (rank + effects.columns))

@@ -19,6 +19,8 @@ _LEAST_PRIOR_DF = 8.0
 # is assumed in weighting the columns while it is being estimated.
 _LEAST_VARIANCE = 1e-4
 _ASSUMED_VARIANCE = 0.3
+# A column with fewer residual degrees of freedom is not used to learn the prior.
+_LEAST_DF = 0.5
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def column_units(cells: Cells, values: Array, effects: Effects) -> Units:
     errors = variance / counts
     between = max(means.var() - errors.mean(), errors.min())
     centre = means - (means - means.mean()) * errors / (between + errors)
-    if effects.rows:  # A quiet column's factors must be free to cancel the row effects.
+    if effects.rows:  # The factors of a column of low variance must be able to cancel these.
         variance += _row_mean_variance(cells, centred, variance)
     return Units(centre, np.sqrt(variance), between)
 
@@ -73,11 +75,12 @@ def pooled_noise(squares: Array, df: Array, log_variance: Array) -> Array:
     The inverse-gamma prior learns its weight, and its trend in the columns' own ``log_variance``:
     a slope of -1 means one noise level in shared units, and 0 means noise in each column's units.
     """
-    known = (squares > 0) & (df > 0.5)
+    known = (squares > 0) & (df > _LEAST_DF)
     if np.count_nonzero(known) < 2:
         return np.full(len(df), squares.sum() / df.sum())
     logs, errors = _log_variances(squares[known], df[known])
     line, between = _trend(logs, errors, known, log_variance)
+    # Half the prior's degrees of freedom, from trigamma(x) ≈ 1 / (x − ½) = between.
     half_df = max(1 / between + 0.5, _LEAST_PRIOR_DF / 2)
     return (squares + 2 * np.exp(line + digamma(half_df))) / (df + 2 * half_df)
 

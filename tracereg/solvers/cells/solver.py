@@ -1,7 +1,7 @@
 """Matrix completion: ``y_ij = effects + covariates @ params + A_ij + noise`` on observed cells.
 
-The default method runs the `iteration` on the lines that have cells and vary, and then puts the
-others back. The closed form is in `spectral`.
+The default method runs the `iteration` on the rows and columns that have cells and vary, and then
+puts the others back. The closed form is in `spectral`.
 """
 
 from __future__ import annotations
@@ -36,6 +36,8 @@ _OTHER_UNITS = 10.0
 
 # Only the products with a dense table of more cells than this gain from BLAS's own threads.
 _LARGE_TABLE = 300_000
+# The noise variance of a constant column: negligible, but positive so that it can divide.
+_NO_NOISE = NOISE_FLOOR**3
 
 
 def fit(
@@ -107,7 +109,7 @@ def _constants(cells: Cells, options: Options) -> Array:
 
 
 def _with_constants(found: TableFit, constants: Array) -> TableFit:
-    """Changes the arrays in place."""
+    """Puts the constant columns back, changing the arrays in place."""
     where = np.flatnonzero(~np.isnan(constants))
     assert found.columns.cov is not None
     assert found.noise_variances is not None
@@ -115,23 +117,25 @@ def _with_constants(found: TableFit, constants: Array) -> TableFit:
     found.columns.cov[where] = 0
     found.columns.blank[where] = False
     found.centre[where] = constants[where]
-    found.noise_variances[where] = NOISE_FLOOR**3 * found.scale[where] ** 2
+    found.noise_variances[where] = _NO_NOISE * found.scale[where] ** 2
     return found
 
 
 def _whole_table(
     solution: Solution, grid: Grid, weight_unit: float, selection: Selection
 ) -> TableFit:
-    """Lines without cells, and unseen ones, get the prior."""
+    """Rows and columns without cells, and unseen ones, get the prior."""
     state = solution.state
     priors = state.priors
     table = solution.table
     units = table.units
-    row_block, column_block = (np.append(block, -1) for block in grid.blocks())
+    blocks = grid.blocks()
+    row_block = np.append(blocks.rows, -1)
+    column_block = np.append(blocks.columns, -1)
     has_no_mean = not table.effects.intercept
     rows = Side(
-        mean=_at_all_lines(state.rows.mean, row_block, priors.row_mean),
-        cov=_at_all_lines(state.rows.cov, row_block, pack(priors.row_cov)),
+        mean=_with_empty(state.rows.mean, row_block, priors.row_mean),
+        cov=_with_empty(state.rows.cov, row_block, pack(priors.row_cov)),
         block=row_block,
         blank=(row_block < 0) & has_no_mean,
     )
@@ -147,17 +151,17 @@ def _whole_table(
         sizes.max() > _OTHER_UNITS * sizes.min() for sizes in (units.scale, noise_variances**0.5)
     )
     columns = Side(
-        mean=_at_all_lines(state.columns.mean, column_block, unseen_mean),
-        cov=_at_all_lines(state.columns.cov, column_block, pack(unseen_cov)),
+        mean=_with_empty(state.columns.mean, column_block, unseen_mean),
+        cov=_with_empty(state.columns.cov, column_block, pack(unseen_cov)),
         block=column_block,
         blank=(column_block < 0) & (has_no_mean or are_units_mixed),
     )
     return TableFit(
         rows=rows,
         columns=columns,
-        centre=_at_all_lines(units.centre, column_block, priors.level),
-        scale=_at_all_lines(units.scale, column_block, typical_scale),
-        noise_variances=_at_all_lines(noise_variances, column_block, noise_variances.mean()),
+        centre=_with_empty(units.centre, column_block, priors.level),
+        scale=_with_empty(units.scale, column_block, typical_scale),
+        noise_variances=_with_empty(noise_variances, column_block, noise_variances.mean()),
         within=solution.within,
         params=solution.coefficients,
         params_cov=solution.coefficient_cov,
@@ -168,7 +172,8 @@ def _whole_table(
     )
 
 
-def _at_all_lines(values: Array, block: Indices, otherwise: Array | float) -> Array:
+def _with_empty(values: Array, block: Indices, otherwise: Array | float) -> Array:
+    """The values of the rows or columns that were fitted, and ``otherwise`` for the rest."""
     whole = np.empty((len(block), *values.shape[1:]))
     whole[block >= 0] = values
     whole[block < 0] = otherwise

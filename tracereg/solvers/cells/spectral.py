@@ -16,6 +16,8 @@ from tracereg.solvers.cells.cells import EFFECTS, Cells
 from tracereg.solvers.cells.outcome import TableFit
 
 _FIRST_TRIPLETS = 8
+# If the effects leave less than this share of the values, the rest is rounding and has no rank.
+_ADDITIVE = 1e4 * EPS
 # A full decomposition beats Lanczos iterations on a well-filled table up to this width.
 _NARROW = 200
 
@@ -31,8 +33,7 @@ def threshold_cells(cells: Cells, options: Options) -> TableFit:
     right = InverseRoot.of_chances(options.column_cov, m2)
     terms = additive.rest * cells.weight * (m1 * m2 / cells.weight.sum())
     terms *= left.root[grid.row] * right.root[grid.column]
-    # What the effects leave of a purely additive table is rounding, which has no rank.
-    if np.linalg.norm(additive.rest) <= 1e4 * EPS * np.linalg.norm(values - additive.level):
+    if np.linalg.norm(additive.rest) <= _ADDITIVE * np.linalg.norm(values - additive.level):
         terms[:] = 0
 
     noise_level = plug_in_noise_level(grid.row_sums(terms**2), grid.column_sums(terms**2))

@@ -4,7 +4,7 @@ Model
     y_ij = x_i' z_j + e_ij, with e_ij ~ N(0, s_j / w_ij), x_i = (1, a_i, u_i) and
     z_j = (b_j, g_j, v_j): the column effect, the row effect and the low-rank part. Both sides have
     Gaussian priors with learned means and covariances. Known entries, and effects that the model
-    leaves out, are pinned by a prior of overwhelming precision, so that both take one update.
+    leaves out, get a prior of almost no variance, so that one update serves every model.
 Objective
     −2 times the variational bound on the log evidence, for a posterior Π q(x_i) Π q(z_j):
 
@@ -15,8 +15,8 @@ Updates
         precision Σ_j w_ij E[z_j z_j'] / s_j + Ω⁻¹,   shift Σ_j w_ij y_ij E[z_j] / s_j + Ω⁻¹ m,
 
     and then each column's likewise. Each prior takes the mean and covariance of its posteriors.
-    s_j is the column's residual sum of squares over its residual degrees of freedom, `pooled`
-    with the others. That is EM's fixed point, reached in fewer sweeps.
+    s_j is the column's residual sum of squares over its residual degrees of freedom, shrunk
+    towards the others' by `pooled_noise`. That is EM's fixed point, reached in fewer sweeps.
 """
 
 from __future__ import annotations
@@ -39,14 +39,14 @@ from tracereg.solvers.cells.pooling import Units, pooled_noise
 _LEAST_DF_SHARE = 0.05
 
 # The prior variance of an entry that is known.
-PINNED = 1e-60
+KNOWN_VARIANCE = 1e-60
 # Least noise variance of a standardised column; below it the normal equations lose their digits.
 NOISE_FLOOR = 1e-13
 
 
 @dataclass(frozen=True)
 class Table:
-    """Cells with weights of mean 1 and no empty lines, and the units that standardise them.
+    """Cells with weights of mean 1 and no empty rows or columns, and their units.
 
     ``scale`` is the variance of the noise in the user's units, if it is known.
     """
@@ -119,13 +119,13 @@ class State:
 
 
 def initial_state(table: Table, response: Response) -> State:
-    """Rank 0, with effects at zero and half of the variance granted to the row effects."""
+    """Rank 0, with effects at zero and the variance split between row effects and noise."""
     rows, columns = table.cells.grid.shape
     row_mean = np.array([1.0, 0.0])
-    loading = table.row_effect_loading
+    column_mean = np.column_stack([np.zeros(columns), table.row_effect_loading])
     priors = Priors(
         row_mean=row_mean,
-        row_cov=np.diag([PINNED, 0.5 if table.effects.rows else PINNED]),
+        row_cov=np.diag([KNOWN_VARIANCE, 0.5 if table.effects.rows else KNOWN_VARIANCE]),
         factor_mean=np.empty(0),
         factor_cov=np.empty((0, 0)),
         level=float(table.units.centre.mean()),
@@ -133,7 +133,7 @@ def initial_state(table: Table, response: Response) -> State:
     )
     return State(
         rows=PackedGaussians.of(np.tile(row_mean, (rows, 1)), np.zeros((rows, 3))),
-        columns=PackedGaussians.of(np.column_stack([0 * loading, loading]), np.zeros((columns, 3))),
+        columns=PackedGaussians.of(column_mean, np.zeros((columns, 3))),
         priors=priors,
         noise=np.full(columns, 0.5),
         resid=response.values,
@@ -187,7 +187,7 @@ def _column_posteriors(table: Table, gram: Array, shift: Array, state: State) ->
     priors = state.priors
     units = table.units
     prior_precision = np.zeros((state.rank + 2,) * 2)
-    prior_precision[ROW_EFFECT, ROW_EFFECT] = 1 / PINNED
+    prior_precision[ROW_EFFECT, ROW_EFFECT] = 1 / KNOWN_VARIANCE
     prior_precision[FACTORS, FACTORS] = np.linalg.inv(priors.factor_cov)
     precision = gram / state.noise[:, None]
     shift = shift / state.noise[:, None]
@@ -195,12 +195,11 @@ def _column_posteriors(table: Table, gram: Array, shift: Array, state: State) ->
     prior_mean = np.concatenate([[0.0, 1.0], priors.factor_mean])
     shift += table.row_effect_loading[:, None] * (prior_precision @ prior_mean)
     if table.effects.columns:
+        to_level = priors.level - units.centre
         precision[:, COLUMN_EFFECT] += units.scale**2 / priors.level_variance
-        shift[:, COLUMN_EFFECT] += (
-            (priors.level - units.centre) * units.scale / priors.level_variance
-        )
+        shift[:, COLUMN_EFFECT] += to_level * units.scale / priors.level_variance
     else:
-        precision[:, COLUMN_EFFECT] += 1 / PINNED
+        precision[:, COLUMN_EFFECT] += 1 / KNOWN_VARIANCE
     return packed_posteriors(precision, shift)
 
 
@@ -263,8 +262,9 @@ def _row_prior(effects: Effects, rows: PackedGaussians) -> _Normal:
         mean[FACTORS] = 0
     cov = _covariance(rows.mean - mean, rows.cov)
     known = np.array([1.0] if effects.rows else [1.0, 0.0])
-    pinned = np.arange(len(known))
-    mean[pinned] = known
-    cov[pinned] = cov[:, pinned] = 0
-    cov[pinned, pinned] = PINNED
+    positions = np.arange(len(known))
+    mean[positions] = known
+    cov[positions] = 0
+    cov[:, positions] = 0
+    cov[positions, positions] = KNOWN_VARIANCE
     return _Normal(mean, cov)

@@ -1,6 +1,6 @@
 """The default estimate: low rank where the data bear it out, and otherwise near ridge regression.
 
-If ridge has the better evidence, the two fits are averaged with the weights
+Unless the low-rank fit beats ridge, the two fits are averaged with the weights
 
     share of ridge = logistic((deviance of the low-rank fit − deviance of ridge) / temperature),
 
@@ -28,19 +28,21 @@ from tracereg.solvers.matrices.stack import Sample
 # Ridge costs the cube of the smaller of rows and entries. Up to the first size it is always tried,
 # up to the second only if the residuals hold signal, and beyond that never.
 _CHEAP_RIDGE = 1_000
-LARGEST_RIDGE = 5_000
+_LARGEST_RIDGE = 5_000
 
 # Tuned on the real matrices of benchmarks.trace_accuracy.
-# Deviances of different priors on real data are rough guides: this gap gives odds of e to 1.
+# The gap in deviance that gives odds of e to 1. Exact Bayes would take 2, but trusts both priors.
 _TEMPERATURE = 10.0
 # The averaged fit keeps a component that moves the fitted values by this many noise variances.
-_WORTH = 0.5
-# Near full rank, the last component's gain in deviance outweighs this many times ridge's lead.
+_LEAST_CHANGE = 0.5
+# Near full rank, the low-rank fit wins if its last component gains this many times ridge's lead.
 _CLEAR_RANK = 10
 # The range of the scales within which the evidence decides whether they are units.
 _DOUBTFUL_SCALES = (2.0, 1e6)
 
 _BALANCING_STEPS = 30
+# Data with this many rows for each entry are compressed before the search.
+_TALL = 4
 
 
 @dataclass(frozen=True)
@@ -73,10 +75,9 @@ def best_candidate(
 
     Shrinkage should treat them alike in the first case and not in the second: the evidence decides.
     """
-    rows, columns = _balancing_scales(sample.stack.squares / len(sample.y))
-    scaled = Sample(replace(sample.stack, row_scales=rows, column_scales=columns), sample.y)
+    scaled = _balanced(sample)
     balanced = _candidate(scaled, covariates, options, start)
-    log_range = np.ptp(np.log(rows)) + np.ptp(np.log(columns))
+    log_range = np.ptp(np.log(scaled.stack.row_scales)) + np.ptp(np.log(scaled.stack.column_scales))
     least, most = np.log(_DOUBTFUL_SCALES)
     if options.shrinks and least <= log_range <= most:
         plain = _candidate(sample, covariates, options, start)
@@ -85,17 +86,19 @@ def best_candidate(
     return balanced
 
 
-def _balancing_scales(variances: Array) -> Factors:
-    """Row and column scales that give each row and each column a mean variance of 1."""
+def _balanced(sample: Sample) -> Sample:
+    """With scales that give each row and each column a mean variance of 1 (Sinkhorn's method)."""
+    variances = sample.stack.squares / len(sample.y)
     rows: Array = np.ones(len(variances))
     columns: Array = np.ones(variances.shape[1])
     for _ in range(_BALANCING_STEPS):
-        rows = _typical_where_zero(np.mean(variances / columns, axis=1))
-        columns = _typical_where_zero(np.mean(variances / rows[:, None], axis=0))
-    return Factors(np.sqrt(rows), np.sqrt(columns))
+        rows = _median_where_zero(np.mean(variances / columns, axis=1))
+        columns = _median_where_zero(np.mean(variances / rows[:, None], axis=0))
+    stack = replace(sample.stack, row_scales=np.sqrt(rows), column_scales=np.sqrt(columns))
+    return Sample(stack, sample.y)
 
 
-def _typical_where_zero(values: Array) -> Array:
+def _median_where_zero(values: Array) -> Array:
     return np.where(values > 0, values, np.median(values[values > 0]) if values.any() else 1)
 
 
@@ -104,7 +107,7 @@ def _candidate(
 ) -> Candidate:
     stack = sample.stack
     entries = stack.squares.size
-    is_tall = len(sample.y) >= 4 * entries and entries <= _CHEAP_RIDGE
+    is_tall = len(sample.y) >= _TALL * entries and entries <= _CHEAP_RIDGE
     warm = None
     if start is not None:
         left = start.left * stack.row_scales[:, None]
@@ -131,7 +134,7 @@ def _candidate(
 
 def _is_ridge_worth_trying(sample: Sample, fit: LinearizedFit) -> bool:
     size = min(len(sample.y), sample.stack.squares.size)
-    if not (sample.stack.squares.any() and sample.y.any()) or size > LARGEST_RIDGE:
+    if not (sample.stack.squares.any() and sample.y.any()) or size > _LARGEST_RIDGE:
         return False
     return size <= _CHEAP_RIDGE or fit.leaves_signal()
 
@@ -145,7 +148,7 @@ def _beats_ridge(candidate: Candidate, ridge: RidgeFit) -> bool:
         # Near full rank the two differ in little but their priors, so a clear rank outweighs this.
         smaller = candidate.outcome.tried.get(fit.rank - 1)
         return smaller is None or _CLEAR_RANK * ridges_lead < smaller.deviance - fit.deviance
-    # Generalised cross-validation flatters the low-rank fit, so losing on it is telling.
+    # The low-rank fit must also win on generalised cross-validation, which is biased its way.
     left_out_error = len(candidate.sample.y) * fit.rss / (fit.dof - fit.used_dof) ** 2
     return ridges_lead < 0 and left_out_error < ridge.left_out_error
 
@@ -167,15 +170,14 @@ def _averaged(candidate: Candidate, ridge: RidgeFit, scale: float | None) -> Can
     if scale is None:
         scale = rss[-1] / max(low_rank.dof - used_dof, 1)
     change = np.sum((fitted - fitted[:, -1:]) ** 2, axis=0) / max(scale, EPS * rss[0])
-    criterion = change + _WORTH * np.arange(average.rank + 1)
+    criterion = change + _LEAST_CHANGE * np.arange(average.rank + 1)
     kept = average.truncate(int(np.argmin(criterion)))
+    figures: dict[Figure, Array] = {"rss": rss, "criterion": criterion}
     return replace(
         candidate,
         matrix=kept,
         low_rank=low_rank,
         used_dof=used_dof,
         deviance=min(low_rank.deviance, ridge.deviance),
-        averaging=Averaging(
-            ridge, share, dense - kept.dense(), {"rss": rss, "criterion": criterion}
-        ),
+        averaging=Averaging(ridge, share, pruned=dense - kept.dense(), figures=figures),
     )

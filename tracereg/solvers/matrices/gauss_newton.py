@@ -15,7 +15,8 @@ Updates
         Λ counts twice because the determinant also grows with θ. On an isotropic design this gives
         Gavish and Donoho's optimal shrinker.
     λ_k ← σ² γ_k / |θ_k|², where γ_k is the component's share of tr (J'J + Λ)⁻¹ J'J, its effective
-        degrees of freedom. This is MacKay's update.
+        degrees of freedom. This is MacKay's update. It is capped at the value that halves the
+        component's least-squares size.
 """
 
 from __future__ import annotations
@@ -38,16 +39,19 @@ from tracereg.linalg.lowrank import LowRank, svd, svd_of_product
 from tracereg.solvers.matrices.stack import Sample, Stack
 
 # Tuned on the simulations of benchmarks.trace_accuracy.
-# The change of the deviance at which a fit has converged, for each row and column of the matrix.
-_TOLERANCE_PER_LINE = 1e-3
+# The change of the deviance at which a fit has converged, as a multiple of m1 + m2.
+_TOLERANCE_PER_ENTRY = 1e-3
 _LEAST_SQUARES_TOLERANCE = 1e-8
-# Noise gives a component a squared t of about twice m1 + m2. This many times m1 + m2 is clear.
-_CLEAR = 10
+# Noise gives a component a squared t of about 2 (m1 + m2). One with more than this many times
+# m1 + m2 is kept without trying the fit that lacks it.
+_SIGNIFICANT = 10
 # A gradient is plain noise if its largest singular value is below this upper quantile, and its sum
 # of squares is within this many standard deviations. Smaller matrices say too little for that.
 _NOISE_TAIL = 0.02
 _NOISE_DEVIATIONS = 2.5
 _LEAST_SIDE = 24
+# The simulated noise vectors with which the residuals are compared otherwise.
+_NOISE_DRAWS = 24
 # The lengths that a step is tried at.
 _STEP_LENGTHS = 0.4 ** np.arange(8)
 
@@ -55,6 +59,8 @@ _STEP_LENGTHS = 0.4 ** np.arange(8)
 _LEAST_RIDGE = 1e-12
 # Residuals below this share of the response's sum of squares are rounding error.
 _EXACT = 1e-20
+# A step may raise the loss by this share, which is rounding error.
+_LOSS_ROUNDING = 1e-9
 
 
 def misfit(loss: Array | float, total: float, dof: int, scale: float | None) -> Array:
@@ -100,8 +106,8 @@ class LinearizedFit:
         return self.stack.gradient(self.resid)
 
     @cached_property
-    def unfitted(self) -> LowRank:
-        """The part of that outside the row and column spaces of the fit."""
+    def outside_gradient(self) -> LowRank:
+        """The part of the gradient outside the row and column spaces of the fit."""
         left = self.matrix.left
         right = self.matrix.right
         outside = self.matrix_gradient - left @ (left.T @ self.matrix_gradient)
@@ -113,19 +119,19 @@ class LinearizedFit:
         rows, columns = (side - self.rank for side in self.stack.shape)
         if min(rows, columns) < _LEAST_SIDE:
             return False
-        squares = self.unfitted.values**2
+        squares = self.outside_gradient.values**2
         found = squares.sum() / (rows * columns)
         expected = self.stack.typical_squares * variance
         edge = white_edge(rows, columns).quantile(_NOISE_TAIL, np.inf) * min(found, expected)
         excess = _NOISE_DEVIATIONS * np.sqrt(2 / (rows * columns))
         return bool(squares[0] < edge and found < expected * (1 + excess))
 
-    def leaves_signal(self, draws: int = 24) -> bool:
+    def leaves_signal(self) -> bool:
         """Whether the residuals follow the predictors more closely than pure noise would."""
         if self.looks_like_noise(self.rss / self.dof):
             return False
         rng = np.random.default_rng(0)
-        noise = self.stack.partialled(rng.standard_normal((len(self.resid), draws)))
+        noise = self.stack.partialled(rng.standard_normal((len(self.resid), _NOISE_DRAWS)))
         derivatives = self.stack.jacobian(*balanced_factors(self.matrix))
         noise -= derivatives @ (self.root @ (self.root.T @ (derivatives.T @ noise)))
         of_noise = np.sum(self.stack.gradient(noise.T) ** 2, axis=(1, 2)) / np.sum(noise**2, axis=0)
@@ -153,11 +159,15 @@ class GaussNewton:
 
     @property
     def max_rank(self) -> int:
-        return min(*self._stack.shape, MAX_UNKNOWNS // self._lines)
+        return min(*self._stack.shape, MAX_UNKNOWNS // self._entries_per_component)
 
     @property
     def tolerance(self) -> float:
-        default = _TOLERANCE_PER_LINE * self._lines if self.shrink else _LEAST_SQUARES_TOLERANCE
+        default = (
+            _TOLERANCE_PER_ENTRY * self._entries_per_component
+            if self.shrink
+            else _LEAST_SQUARES_TOLERANCE
+        )
         return default * relative_tolerance(self.options)
 
     @property
@@ -165,7 +175,7 @@ class GaussNewton:
         return self.sample.stack
 
     @property
-    def _lines(self) -> int:
+    def _entries_per_component(self) -> int:
         return sum(self._stack.shape)
 
     @cached_property
@@ -196,14 +206,15 @@ class GaussNewton:
         return self._started(point, self._variance(float(point.resid @ point.resid), self.dof))
 
     def grow(self, fit: LinearizedFit) -> LinearizedFit | None:
-        new = fit.unfitted.truncate(1)
-        is_nothing = new.values[0] <= _LEAST_RIDGE * np.linalg.norm(fit.matrix_gradient)
-        if self._is_exact(fit) or is_nothing:
+        new = fit.outside_gradient.truncate(1)
+        is_negligible = new.values[0] <= _LEAST_RIDGE * np.linalg.norm(fit.matrix_gradient)
+        if self._is_exact(fit) or is_negligible:
             return None
         if self.options.rank_is_free and fit.looks_like_noise(self._variance(fit.rss, self.dof)):
             return None
-        image = self._stack.times(new.dense() / new.values[0])
-        values = np.append(fit.matrix.values, new.values / (image @ image))
+        # The new component starts at its least-squares size, given the others.
+        regressor = self._stack.times(new.dense() / new.values[0])
+        values = np.append(fit.matrix.values, new.values / (regressor @ regressor))
         order = np.argsort(-values, kind="stable")
         left = np.hstack([fit.matrix.left, new.left])
         right = np.hstack([fit.matrix.right, new.right])
@@ -212,10 +223,12 @@ class GaussNewton:
 
     def drop(self, fit: LinearizedFit) -> LinearizedFit | None:
         # A singular value's gradient by θ is its own two vectors.
-        weakest = _position(fit.matrix) * (_component_of(fit.matrix) == fit.rank - 1)
+        weakest = _theta(fit.matrix) * (_component_of(fit.matrix) == fit.rank - 1)
         variance = np.sum((weakest @ fit.root) ** 2) * self._residual_variance(fit)
-        is_clear = fit.matrix.values[-1] ** 2 > _CLEAR * self._lines * variance > 0
-        if is_clear and not self._is_exact(fit):
+        is_significant = (
+            fit.matrix.values[-1] ** 2 > _SIGNIFICANT * self._entries_per_component * variance > 0
+        )
+        if is_significant and not self._is_exact(fit):
             return None
         smaller = self._linearized(fit.matrix.truncate(fit.rank - 1))
         return self._started(smaller, self._residual_variance(fit))
@@ -224,36 +237,39 @@ class GaussNewton:
         if not fit.rank:
             return fit
         ridge = 2 * fit.next_ridges[_component_of(fit.matrix)]
-        position = _position(fit.matrix)
-        gradient = fit.gradient - ridge * position
+        theta = _theta(fit.matrix)
+        gradient = fit.gradient - ridge * theta
         move = cho_solve(cho_factor(fit.gram + np.diag(ridge), check_finite=False), gradient)
-        loss = float(fit.rss + ridge @ position**2)
-        # What the step would gain is known before the pass over the data that it would cost.
+        loss = float(fit.rss + ridge @ theta**2)
+        # The predicted fall of the deviance decides whether a pass over the data is needed.
         gain = (move @ gradient) / self._variance(loss, self.dof)
         if self.shrink:
             gain += fit.used_dof * np.mean(np.log(fit.next_ridges / fit.ridges) ** 2) / 2
         if gain < self.tolerance:
             return fit
         for length in _STEP_LENGTHS:
-            matrix = _matrix_at(position + length * move, like=fit.matrix)
+            matrix = _matrix_at(theta + length * move, like=fit.matrix)
             if matrix.values[-1] <= _LEAST_RIDGE * matrix.values[0]:
                 continue
             point = self._linearized(matrix)
             # In balanced factors, |θ_k|² is twice the singular value.
-            if point.resid @ point.resid + 4 * fit.next_ridges @ matrix.values <= loss * (1 + 1e-9):
-                return self._assessed(point, fit.next_ridges)
+            new_loss = point.resid @ point.resid + 4 * fit.next_ridges @ matrix.values
+            if new_loss <= loss * (1 + _LOSS_ROUNDING):
+                return self._fit_at(point, fit.next_ridges)
         return fit
 
     def _linearized(self, matrix: LowRank) -> _Point:
         derivatives = self._stack.jacobian(*balanced_factors(matrix))
         # The fitted values are linear in each factor, so Jθ counts them twice.
-        return _Point(matrix, derivatives, self.sample.y - derivatives @ _position(matrix) / 2)
+        return _Point(matrix, derivatives, self.sample.y - derivatives @ _theta(matrix) / 2)
 
     def _started(self, point: _Point, variance: float) -> LinearizedFit:
-        dof_each = min(self._lines, self.dof / (2 * point.matrix.rank))
-        return self._assessed(point, self.shrink * variance * dof_each / (4 * point.matrix.values))
+        """A fit whose ridges are half of MacKay's, for a guess at the degrees of freedom."""
+        dof_each = min(self._entries_per_component, self.dof / (2 * point.matrix.rank))
+        ridges = self.shrink * variance * dof_each / (4 * point.matrix.values)
+        return self._fit_at(point, ridges)
 
-    def _assessed(self, point: _Point, ridges: Array) -> LinearizedFit:
+    def _fit_at(self, point: _Point, ridges: Array) -> LinearizedFit:
         matrix, derivatives, resid = point
         gram = cross_products(derivatives)
         gradient = derivatives.T @ resid
@@ -267,7 +283,7 @@ class GaussNewton:
         used_dof = float(effective_df.sum())
         rss = float(resid @ resid)
         if self.shrink:
-            loss = float(rss + ridge @ _position(matrix) ** 2)
+            loss = float(rss + ridge @ _theta(matrix) ** 2)
             deviance = self._misfit(loss) + np.log(triangle.diagonal() ** 2 / ridge).sum()
             # Both estimates of the noise settle at the same value. The first gets there in fewer
             # steps, but is unstable when the fit uses most of the rows.
@@ -276,7 +292,8 @@ class GaussNewton:
             else:
                 variance = self._variance(loss, self.dof)
             updated = variance * effective_df / (2 * matrix.values)
-            next_ridges = np.maximum(np.minimum(updated, _halving(matrix, gram, gradient)), least)
+            capped = np.minimum(updated, _halving_ridges(matrix, gram, gradient))
+            next_ridges = np.maximum(capped, least)
         else:
             deviance = self._misfit(rss)
             next_ridges = np.full(matrix.rank, least)
@@ -317,8 +334,7 @@ def balanced_factors(matrix: LowRank) -> Factors:
     return Factors(matrix.left * root, matrix.right * root)
 
 
-def _position(matrix: LowRank) -> Array:
-    """θ."""
+def _theta(matrix: LowRank) -> Array:
     return coordinates(*balanced_factors(matrix))
 
 
@@ -328,17 +344,17 @@ def _component_of(matrix: LowRank) -> Indices:
     return np.concatenate([np.tile(each, len(matrix.left)), np.repeat(each, len(matrix.right))])
 
 
-def _matrix_at(position: Array, like: LowRank) -> LowRank:
-    left, right = np.split(position, [like.left.size])
+def _matrix_at(theta: Array, like: LowRank) -> LowRank:
+    left, right = np.split(theta, [like.left.size])
     return svd_of_product(left.reshape(-1, like.rank), right.reshape(like.rank, -1).T)
 
 
-def _halving(matrix: LowRank, gram: Array, gradient: Array) -> Array:
+def _halving_ridges(matrix: LowRank, gram: Array, gradient: Array) -> Array:
     """The ridges that halve each component's least-squares size.
 
     Past them MacKay's update runs away to a component of size 0. The evidence, not the update,
     is to decide whether a component stays.
     """
-    # Stretching both of its vectors stretches a component twice over.
-    own = np.eye(matrix.rank)[_component_of(matrix)] * _position(matrix)[:, None] / 2
+    # J times a column of this is one component's fitted values, which Jθ counts twice.
+    own = np.eye(matrix.rank)[_component_of(matrix)] * _theta(matrix)[:, None] / 2
     return (np.sum(own * (gram @ own), axis=0) + gradient @ own) / (4 * matrix.values)

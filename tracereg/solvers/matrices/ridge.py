@@ -1,4 +1,4 @@
-"""Ridge regression on the flattened matrices: the rival of a low-rank fit.
+"""Ridge regression on the flattened matrices: the alternative to a low-rank fit.
 
 With the prior vec A ~ N(0, σ² I / λ) and the eigenvalues s_j of X'X, the deviance is
 
@@ -18,15 +18,18 @@ from tracereg.core.covariates import Covariates
 from tracereg.linalg.arrays import EPS, Array
 from tracereg.solvers.matrices.gauss_newton import misfit
 
+# The grid of penalties, which reaches past the eigenvalues by these factors.
 _PENALTIES = 80
+_BELOW_LEAST = 1e3
+_ABOVE_LARGEST = 1e2
 
 
 @dataclass(frozen=True)
 class RidgeFit:
     """The fit at the chosen penalty, and the best deviance and left-out error of any penalty.
 
-    The fit keeps the shares ``kept`` of least squares along the rows of ``X.T @ combinations``,
-    which are orthonormal. Its covariance is ``(I − Σ_j kept_j v_j v_j') σ² / penalty``.
+    The fit keeps the shares ``kept`` of least squares along the orthonormal columns v_j of
+    ``X.T @ combinations``. Its covariance is ``(I − Σ_j kept_j v_j v_j') σ² / penalty``.
     """
 
     coefficients: Array
@@ -46,7 +49,8 @@ def tuned_ridge(X: Array, y: Array, covariates: Covariates, scale: float | None)
     axes, eigenvalues = _principal_axes(X)
     along = axes.T @ y
     total = float(y @ y)
-    penalties = np.geomspace(eigenvalues.min() / 1e3, eigenvalues.max() * 1e2, _PENALTIES)
+    lowest = eigenvalues.min() / _BELOW_LEAST
+    penalties = np.geomspace(lowest, eigenvalues.max() * _ABOVE_LARGEST, _PENALTIES)
     kept = eigenvalues[:, None] / (eigenvalues[:, None] + penalties)
     resid = y[:, None] - axes @ (kept * along[:, None])
     leverages = covariates.leverage[:, None] + axes**2 @ kept

@@ -78,7 +78,7 @@ def _iterated(
     stack = best.sample.stack
     matrix = _in_users_units(balanced_factors(best.matrix), stack)
 
-    # A fit that stands alone has its residuals and gradient at hand, perhaps on shortened data.
+    # Without averaging, the residuals and the gradient are known, perhaps on compressed rows.
     if averaging is None:
         measured = best.low_rank.stack
         resid = best.low_rank.resid

@@ -66,15 +66,17 @@ class Stack:
         """X is copied only if its rows have weights, or the covariates explain nearly all of it."""
         X = np.ascontiguousarray(X, float)
         basis = covariates.basis
-        ones = [np.ones(size) for size in X.shape[1:]]
+        row_scales = np.ones(X.shape[1])
+        column_scales = np.ones(X.shape[2])
         if covariates.weights is None:
-            on_basis = _total(X, lambda rows: np.tensordot(basis[rows].T, X[rows], 1))
-            whole = _total(X, lambda rows: np.einsum("nij,nij->ij", X[rows], X[rows]))
+            on_basis = _sum_over_rows(X, lambda rows: np.tensordot(basis[rows].T, X[rows], 1))
+            whole = _sum_over_rows(X, lambda rows: np.einsum("nij,nij->ij", X[rows], X[rows]))
             squares = whole - np.sum(on_basis**2, axis=0)
             if (squares >= _LEAST_SHARE * whole).all():
-                return cls(X, basis, on_basis, squares, *ones)
+                return cls(X, basis, on_basis, squares, row_scales, column_scales)
         rest, on_basis = covariates.partial_out(X)
-        return cls(rest, basis, on_basis, np.einsum("nij,nij->ij", rest, rest), *ones)
+        squares = np.einsum("nij,nij->ij", rest, rest)
+        return cls(rest, basis, on_basis, squares, row_scales, column_scales)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -96,11 +98,15 @@ class Stack:
     def gradient(self, resid: Array) -> Array:
         """The sums of the matrices times (..., n) residuals, which must be partialled already."""
         X = self.X
-        return _total(X, lambda rows: np.tensordot(resid[..., rows], X[rows], 1)) / self.units
+        return (
+            _sum_over_rows(X, lambda rows: np.tensordot(resid[..., rows], X[rows], 1)) / self.units
+        )
 
     def coordinate_units(self, rank: int) -> Array:
         """What a unit of each entry of two factors is in the user's units."""
-        return coordinates(*(np.outer(1 / scales, np.ones(rank)) for scales in self._scales))
+        ones = np.ones(rank)
+        left = np.outer(1 / self.row_scales, ones)
+        return coordinates(left, np.outer(1 / self.column_scales, ones))
 
     def jacobian(self, left: Array, right: Array) -> Array:
         """Derivatives of each product with ``left @ right.T`` by the entries of both factors."""
@@ -114,7 +120,7 @@ class Stack:
         X = self.X
         m1, m2 = self.shape
 
-        def of(matrices: Array) -> Array:
+        def both_sides(matrices: Array) -> Array:
             both = np.zeros((m1 + m2, m1 + m2))
             for part in chunks(len(matrices), 4 * m1 * m2):
                 by_row = matrices[part].transpose(1, 0, 2).reshape(m1, -1)
@@ -123,11 +129,12 @@ class Stack:
                 both[m1:, m1:] += by_column.T @ by_column
             return both
 
-        both = _total(X, lambda rows: of(X[rows])) - of(np.tensordot(self.basis.T, X, 1))
+        both = _sum_over_rows(X, lambda rows: both_sides(X[rows]))
+        both -= both_sides(np.tensordot(self.basis.T, X, 1))
         return SideProducts(rows=both[:m1, :m1], columns=both[m1:, m1:])
 
     def partialled(self, values: Array) -> Array:
-        """In place."""
+        """The values less their part in the span of the basis, computed in place."""
         if self.basis.size:
             along = self.basis.T @ values
             # Subtracting a mean is several times cheaper than the general product.
@@ -139,11 +146,7 @@ class Stack:
         """A copy as an (n, m1 * m2) matrix."""
         return self.partialled((self.X / self.units).reshape(len(self.X), -1))
 
-    @property
-    def _scales(self) -> list[Array]:
-        return [self.row_scales, self.column_scales]
 
-
-def _total(X: Array, job: Callable[[slice], Array]) -> Array:
-    """The sum of a job's answers for pieces of the observations."""
+def _sum_over_rows(X: Array, job: Callable[[slice], Array]) -> Array:
+    """The sum of a function over ranges of the observations."""
     return np.sum(parallel_map(job, pieces(len(X), COPY_WORK * X.size / 2, most=4)), axis=0)

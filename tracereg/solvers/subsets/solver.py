@@ -34,11 +34,13 @@ from tracereg.linalg.whitening import r_factor
 from tracereg.solvers.single_matrix import Term, complete_estimate
 from tracereg.solvers.subsets.swaps import ROUNDING, LocalSearch, Subset
 
-# The chance that any predictor without an effect is taken in.
-FALSE_ALARMS = 0.01
+# The chance that any predictor without an effect is selected.
+FAMILYWISE_ERROR = 0.01
 # Up to this many predictors every subset is tried.
 EXHAUSTIVE = 18
 MAX_SIZE = 500
+# Shares of a sum of squares that agree to this many decimals are tied.
+_TIED_DECIMALS = 14
 
 
 def fit(
@@ -66,7 +68,7 @@ def _closed_form(X: Array, y: Array, covariates: Covariates, options: Options) -
     gain = options.mu**2 / covariates.total_weight
     entries = gain * (response @ X)
     deviation = gain * np.sqrt(np.einsum("n,nj,nj->j", response**2, X, X).max())
-    noise_level = float(-ndtri(FALSE_ALARMS / 2 / len(entries)) * deviation)
+    noise_level = float(-ndtri(FAMILYWISE_ERROR / 2 / len(entries)) * deviation)
     order = np.argsort(-np.abs(entries), kind="stable")
     selection = cut(np.abs(entries[order]), noise_level, options.mu, options)
     chosen = order[: selection.rank]
@@ -82,18 +84,18 @@ def _best_subset(predictors: Array, y: Array, covariates: Covariates, options: O
     norms[norms == 0] = np.inf
     X /= norms
     # With more predictors than rows, large subsets fit anything.
-    most = min(p if p < dof else dof // 2, MAX_SIZE)
+    max_size = min(p if p < dof else dof // 2, MAX_SIZE)
     if options.fixed_rank is not None:
-        most = check_integer("rank", options.fixed_rank, 0, min(dof, MAX_SIZE))
+        max_size = check_integer("rank", options.fixed_rank, 0, min(dof, MAX_SIZE))
 
     total = float(y @ y)
-    score = _criterion(total, p, most, covariates, options)
+    score = _criterion(total, p, max_size, covariates, options)
     if not total:
         path = [Subset(1.0, ())]
     elif p <= EXHAUSTIVE:
-        path = every_subset(X, y / np.sqrt(total))[: most + 1]
+        path = every_subset(X, y / np.sqrt(total))[: max_size + 1]
     else:
-        path = LocalSearch(X, y / np.sqrt(total)).path(most, score, options.progress)
+        path = LocalSearch(X, y / np.sqrt(total)).path(max_size, score, options.progress)
     rss = np.full(p + 1, np.nan)
     criterion = rss.copy()
     rss[: len(path)] = [total * subset.unexplained for subset in path]
@@ -109,7 +111,8 @@ def _best_subset(predictors: Array, y: Array, covariates: Covariates, options: O
     entries[chosen] += standardized
     values = np.sort(np.abs(entries))[::-1] / typical_norm
     # Blom's approximation to the expected largest of p absolute normal values.
-    noise_level = -ndtri(0.3125 / (p + 0.25)) * np.sqrt(scale) / typical_norm
+    expected_largest = -ndtri((1 - 3 / 8) / (p + 1 / 4) / 2)
+    noise_level = expected_largest * np.sqrt(scale) / typical_norm
 
     threshold = np.nan if options.threshold is None else options.threshold
     choice = Choice(len(chosen), threshold, {"rss": rss, "criterion": criterion})
@@ -125,27 +128,27 @@ def _best_subset(predictors: Array, y: Array, covariates: Covariates, options: O
         used_dof=len(chosen),
         covariance=MatrixCovariance(directions, np.full(len(chosen), scale), np.zeros(p)),
         on_basis=on_basis,
-        capped=options.fixed_rank is None and len(chosen) == most < p,
+        capped=options.fixed_rank is None and len(chosen) == max_size < p,
     )
 
 
 def _criterion(
-    total: float, p: int, most: int, covariates: Covariates, options: Options
+    total: float, p: int, max_size: int, covariates: Covariates, options: Options
 ) -> Callable[[Subset], float]:
     """The objective, for a response whose sum of squares is ``total``."""
     if not options.rank_is_free:
         penalty = options.penalty(covariates.total_weight, options.mu) or 0.0
         return lambda subset: total * subset.unexplained + penalty * len(subset.columns)
-    taken = np.arange(most)
-    tails = FALSE_ALARMS / 2 / (p - taken)
+    sizes_before = np.arange(max_size)
+    tails = FAMILYWISE_ERROR / 2 / (p - sizes_before)
     if options.scale is not None:
         scale = max(options.scale, ROUNDING * total) or 1.0
-        charges = np.r_[0, np.cumsum(ndtri(tails) ** 2)]
-        return lambda subset: total * subset.unexplained / scale + charges[len(subset.columns)]
+        penalties = np.r_[0, np.cumsum(ndtri(tails) ** 2)]
+        return lambda subset: total * subset.unexplained / scale + penalties[len(subset.columns)]
     dof = covariates.dof
-    df = np.maximum(dof - taken - 1, 1)
-    charges = np.r_[0, np.cumsum(np.log1p(stdtrit(df, tails) ** 2 / df))]
-    return lambda subset: dof * (np.log(subset.unexplained) + charges[len(subset.columns)])
+    df = np.maximum(dof - sizes_before - 1, 1)
+    penalties = np.r_[0, np.cumsum(np.log1p(stdtrit(df, tails) ** 2 / df))]
+    return lambda subset: dof * (np.log(subset.unexplained) + penalties[len(subset.columns)])
 
 
 def every_subset(X: Array, y: Array) -> list[Subset]:
@@ -167,7 +170,7 @@ def every_subset(X: Array, y: Array) -> list[Subset]:
         grams = np.concatenate([rest, rest - ratios[:, :, None] * rows[:, None, :]])
         sizes = np.concatenate([sizes, np.where(usable, sizes + 1, -np.inf)])
     # Rounded, so that of equal fits the one with the earliest columns wins.
-    unexplained = np.maximum(grams[:, 0, 0].round(14), ROUNDING)
+    unexplained = np.maximum(grams[:, 0, 0].round(_TIED_DECIMALS), ROUNDING)
     bits = 1 << np.arange(X.shape[1])
     best = []
     for size in range(int(sizes.max()) + 1):

@@ -32,24 +32,28 @@ def joint_covariance(fit: SweepFit, shrunk: bool, scale: float) -> JointCovarian
     tasks = fit.tasks
     precisions = fit.precisions[:, None, None]
     loadings = tasks.axes @ fit.loadings.mean[:, :-1]
-    images = precisions * (loadings.T @ tasks.moments.gram)
-    score_covs = fit.scores.cov if shrunk else np.linalg.pinv(images @ loadings, hermitian=True)
-    gains = score_covs @ images
+    weighted_cross = precisions * (loadings.T @ tasks.moments.gram)
+    score_covs = fit.scores.cov
+    if not shrunk:
+        score_covs = np.linalg.pinv(weighted_cross @ loadings, hermitian=True)
+    gains = score_covs @ weighted_cross
 
     scores = with_one(fit.scores).mean
     outer = scores[:, :, None] * scores[:, None, :]
+    # The information about L is a Schur complement: that given the scores, less what they absorb.
     given_scores = tasks.across(precisions * outer)
-    absorbed = np.zeros_like(given_scores)
-    for part in chunks(len(scores), len(absorbed) * fit.rank):
-        first, second = (_kronecker(x[part] @ tasks.axes, scores[part]) for x in (images, gains))
-        absorbed += first.T @ second
+    lost_to_scores = np.zeros_like(given_scores)
+    for part in chunks(len(scores), len(lost_to_scores) * fit.rank):
+        coupling = _kronecker(weighted_cross[part] @ tasks.axes, scores[part])
+        lost_to_scores += coupling.T @ _kronecker(gains[part] @ tasks.axes, scores[part])
 
     basis = _shared_directions(fit)
-    information = basis.T @ (given_scores - absorbed) @ basis
+    information = basis.T @ (given_scores - lost_to_scores) @ basis
     if shrunk:
         own = slice(tasks.predictors * fit.rank)
         prior = np.linalg.inv(fit.loadings.scatter(tasks.predictors))
         information[own, own] += np.kron(np.eye(tasks.predictors), prior)
+    # The information is inverted at unit scale, so that its floor has no units.
     sizes = np.einsum("ij,ij->j", basis, given_scores @ basis)
     sizes = np.sqrt(np.maximum(sizes, information.diagonal()) + EPS * sizes.max(initial=0))
     sizes[sizes == 0] = 1

@@ -16,7 +16,7 @@ from tracereg.arguments import check_size
 from tracereg.core.rows import Block
 from tracereg.core.solver import Working
 from tracereg.estimates.tasks import Levels
-from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.arrays import Array, Indices, divide_or_zero
 from tracereg.linalg.columns import chunks
 from tracereg.solvers.tasks.moments import TaskMoments
 
@@ -123,7 +123,7 @@ class Tasks:
     def intercepts(
         self, prior: Levels, coefficients: Array, scale: float, noise: Array | float
     ) -> Intercepts:
-        """Each level is drawn towards the mean as far as the task's rows leave it in doubt.
+        """Best linear unbiased predictions: each level is shrunk towards the mean.
 
         ``noise`` has each task's own variance, and ``scale`` is the pooled one.
         """
@@ -136,7 +136,7 @@ class Tasks:
         own_share = 1 - towards_mean
         levels = self._levels(coefficients, prior.centre)
         levels -= towards_mean * (levels - prior.mean)
-        of_rows = own_share**2 * noise / np.where(self.weights > 0, self.weights, np.inf)
+        of_rows = divide_or_zero(own_share**2 * noise, self.weights)
         return Intercepts(
             values=levels - coefficients @ prior.centre,
             pivots=prior.centre + own_share[:, None] * (self.means[:, :-1] - prior.centre),

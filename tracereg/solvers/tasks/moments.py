@@ -13,6 +13,10 @@ from tracereg.linalg.packed import pack, triangle, unpack
 from tracereg.linalg.threads import parallel_map, product
 from tracereg.linalg.whitening import whitener
 
+# The covariates span the predictors if their squared canonical correlations sum to within this of
+# the number of predictors.
+_SPANNED = 1e-8
+
 
 @dataclass(frozen=True)
 class TaskMoments:
@@ -122,7 +126,7 @@ class WhitenedTasks:
             predictors=kept,
             packed=packed,
             cross=moments.cross @ axes,
-            centred=bool(np.sum(correlations**2) > kept - 1e-8),
+            centred=bool(np.sum(correlations**2) > kept - _SPANNED),
         )
 
     @property

@@ -54,8 +54,8 @@ def scores_given(population: Population, equations: Equations) -> Scores:
         np.eye(size) + root.T @ equations.precision @ root,
         (equations.shift - equations.precision @ mean) @ root,
     )
-    log_volume = np.linalg.slogdet(standard.cov)[1].sum()
-    divergence = np.trace(standard.scatter()) - size * len(equations.shift) - log_volume
+    log_det_cov = np.linalg.slogdet(standard.cov)[1].sum()
+    divergence = np.trace(standard.scatter()) - size * len(equations.shift) - log_det_cov
     deviations = standard.mapped(root.T)
     return Scores(population, Gaussians(deviations.mean + mean, deviations.cov), float(divergence))
 
@@ -63,11 +63,11 @@ def scores_given(population: Population, equations: Equations) -> Scores:
 def learn_population(prior: Population, equations: Equations, centred: bool) -> Scores:
     """The scores under a likelier population, whose mean is zero if ``centred``.
 
-    EM is safe, but crawls where the tasks agree and a variance is near zero. Fisher scoring goes
-    straight there, but can overshoot. Whichever does better is taken.
+    EM never lowers the likelihood, but is slow where a variance is near zero. Fisher scoring is
+    fast there, but can overshoot. One step of each is tried, and the better is taken.
     """
     current = scores_given(prior, equations)
-    steps = _em_step(current.posteriors, centred), _scoring_step(current, equations, centred)
+    steps = [_em_step(current.posteriors, centred), _scoring_step(current, equations, centred)]
     return min(
         (scores_given(step, equations) for step in steps),
         key=lambda scores: equations.misfit(scores.posteriors).sum() + scores.divergence,
@@ -92,7 +92,8 @@ def _scoring_step(current: Scores, equations: Equations, centred: bool) -> Popul
     gradients = gradients - marginal @ move
     # The same for the covariance. Its information is the sum of marginal ⊗ marginal.
     flat = marginal.reshape(tasks, rank**2)
-    information = (flat.T @ flat).reshape([rank] * 4).transpose(0, 2, 1, 3).reshape(rank**2, -1)
+    products = (flat.T @ flat).reshape(rank, rank, rank, rank)
+    information = products.transpose(0, 2, 1, 3).reshape(rank**2, -1)
     gradient = gradients.T @ gradients - marginal.sum(axis=0)
     change = np.linalg.lstsq(information, gradient.ravel(), rcond=None)[0].reshape(rank, rank)
     return population_with(prior.mean + move, prior.root @ prior.root.T + change)

@@ -18,16 +18,19 @@ from tracereg.core.search import rank_limit
 from tracereg.core.solver import Working, WorkingRule
 from tracereg.estimates.tasks import Population, TaskCovariance, TaskDetail
 from tracereg.linalg.aliasing import Aliases, shifted
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, divide_or_zero
 from tracereg.linalg.edges import coloured_edge
 from tracereg.linalg.threads import blas_for
-from tracereg.linalg.whitening import gram_aliases, whitener
+from tracereg.linalg.whitening import gram_aliases
 from tracereg.solvers.tasks.covariance import JointCovariance, joint_covariance
 from tracereg.solvers.tasks.intercepts import Tasks
 from tracereg.solvers.tasks.moments import TaskMoments
 from tracereg.solvers.tasks.population import population_of
 from tracereg.solvers.tasks.spectral import threshold_tasks
 from tracereg.solvers.tasks.sweep import Start, SweepFit, search_ranks
+
+# Eigenvalues of a new task's normal equations below this share of the largest are rounding error.
+_SINGULAR = 1e-13
 
 
 @dataclass(frozen=True)
@@ -157,7 +160,7 @@ def _df_resid(best: SweepFit, shrunk: bool) -> float:
     sides = tasks.predictors + np.count_nonzero(tasks.moments.dof)
     df_resid = dof - best.rank * (sides - best.rank) - (tasks.width - tasks.predictors)
     if shrunk:
-        # The posterior's variance makes up the sum of squares that fitting has used.
+        # With these degrees of freedom, rss / df is the posterior's expected mean square.
         return float(max(df_resid, dof * best.rss / best.expected_rss))
     return float(df_resid)
 
@@ -171,7 +174,7 @@ def _singular_values(best: SweepFit) -> Array:
     tasks = best.tasks
     slopes = best.scores.mean @ best.loadings.mean[: tasks.predictors, :-1].T
     roots = np.sqrt(np.maximum(tasks.sizes, 0))[:, None]
-    data = roots * slopes + best.whitened_gradient / np.where(roots > 0, roots, np.inf)
+    data = roots * slopes + divide_or_zero(best.whitened_gradient, roots)
     values = np.zeros(min(tasks.moments.predictors, len(slopes)))
     values[: min(data.shape)] = np.linalg.svd(data, compute_uv=False) / _unit(best)
     return values
@@ -195,8 +198,7 @@ def _unit(best: SweepFit) -> float:
 def _aliased(moments: TaskMoments) -> Aliases:
     gram = moments.gram.sum(axis=0)
     p = moments.predictors
-    predictors, covariates = (gram_aliases(x, whitener(x)) for x in (gram[:p, :p], gram[p:, p:]))
-    return covariates | shifted(predictors, moments.shared)
+    return gram_aliases(gram[p:, p:]) | shifted(gram_aliases(gram[:p, :p]), moments.shared)
 
 
 def with_new_tasks(
@@ -212,12 +214,13 @@ def with_new_tasks(
     count = len(tasks.counts)
 
     directions = np.pad(loadings @ root, [(0, len(params)), (0, 0)])
-    images = directions.T @ tasks.moments.gram
+    cross_products = directions.T @ tasks.moments.gram
     # Without noise, a task with few rows leaves the equations singular.
-    precision = images @ directions + scale * np.eye(root.shape[1])
-    solver = root @ np.linalg.pinv(precision, 1e-13, hermitian=True)
+    precision = cross_products @ directions + scale * np.eye(root.shape[1])
+    inverse = root @ np.linalg.pinv(precision, _SINGULAR, hermitian=True)
     at_mean = _by_task(Factors(loadings, np.tile(mean, (count, 1))), params)
-    scores = mean + np.einsum("tkl,tl->tk", solver, tasks.moments.gradient(at_mean) @ directions)
+    gradient = tasks.moments.gradient(at_mean) @ directions
+    scores = mean + np.einsum("tkl,tl->tk", inverse, gradient)
     coefficients = _by_task(Factors(loadings, scores), params)
     intercepts = tasks.intercepts(detail.levels, coefficients, scale, scale)
 
@@ -225,8 +228,8 @@ def with_new_tasks(
     if covariance is not None:
         covariance = replace(
             covariance,
-            gains=np.concatenate([covariance.gains, solver @ images]),
-            score_covs=np.concatenate([covariance.score_covs, scale * solver @ root.T]),
+            gains=np.concatenate([covariance.gains, inverse @ cross_products]),
+            score_covs=np.concatenate([covariance.score_covs, scale * inverse @ root.T]),
             pivots=np.concatenate([covariance.pivots, intercepts.pivots]),
             pivot_variances=np.r_[covariance.pivot_variances, intercepts.pivot_variances],
         )

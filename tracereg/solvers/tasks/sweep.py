@@ -55,9 +55,13 @@ _COLLAPSED = 1e-3
 _TOLERANCE = 1e-2
 _TOLERANCE_PER_TASK = 1e-5
 _LEAST_SQUARES_TOLERANCE = 1e-8
+# The sweeps at rank 0, in which only the covariates and the noise variances alternate.
+_RANK_ZERO_SWEEPS = 3
 
 # Sums of squares that are found by subtraction are rounding error below this share of the total.
 _ROUNDING = 1e-13
+# A fit that leaves less than this share is exact.
+_EXACT = 10 * _ROUNDING
 # The precision of a prior that only keeps singular equations solvable, relative to the data's.
 _VAGUE = 1e-11
 
@@ -86,7 +90,7 @@ class Loadings:
 
     mean: Array
     cov: Array
-    log_volume: float = 0.0
+    log_det_cov: float = 0.0
 
     @classmethod
     def at(cls, mean: Array) -> Loadings:
@@ -103,7 +107,8 @@ class Loadings:
 
     def divergence(self, predictors: int) -> float:
         """Twice the divergence from the prior that suits them best, up to a constant."""
-        return float(predictors * np.linalg.slogdet(self.scatter(predictors))[1] - self.log_volume)
+        log_det_prior = predictors * np.linalg.slogdet(self.scatter(predictors))[1]
+        return float(log_det_prior - self.log_det_cov)
 
 
 @dataclass(frozen=True)
@@ -179,9 +184,9 @@ class Sweeps:
         return float(moments.squares.sum() / moments.dof.sum()) or 1.0
 
     def empty(self) -> SweepFit:
-        nothing = Population(np.zeros(0), np.zeros((0, 0)))
-        fit = self._started(np.zeros((self.tasks.width, 1)), nothing, self._equal_precisions())
-        for _ in range(3):  # The covariates and the noise variances settle each other.
+        no_scores = Population(np.zeros(0), np.zeros((0, 0)))
+        fit = self._started(np.zeros((self.tasks.width, 1)), no_scores, self._equal_precisions())
+        for _ in range(_RANK_ZERO_SWEEPS):
             fit = self.step(fit)
         return fit
 
@@ -193,11 +198,12 @@ class Sweeps:
         coefficients = with_one(Gaussians.at(scores)).mean @ (self.tasks.axes @ mean).T
         variance = self.tasks.moments.rss(coefficients) / self.tasks.moments.dof.sum()
         prior = population_of(scores)
-        prior = Population(prior.mean * (not self.tasks.centred), prior.root)
+        if self.tasks.centred:
+            prior = Population(np.zeros_like(prior.mean), prior.root)
         return self._started(mean, prior, self._equal_precisions(variance))
 
     def grow(self, fit: SweepFit) -> SweepFit | None:
-        is_exact = fit.rss <= 10 * _ROUNDING * self.tasks.moments.squares.sum()
+        is_exact = fit.rss <= _EXACT * self.tasks.moments.squares.sum()
         if is_exact or fit.collapsed or fit.rank == self.max_rank:
             return None
         new = np.zeros(self.tasks.width)
@@ -209,23 +215,23 @@ class Sweeps:
         return self._started(loadings, prior, fit.precisions)
 
     def drop(self, fit: SweepFit) -> SweepFit:
-        turn = self._rotation(fit).select(np.arange(fit.rank - 1))
-        mean, root = fit.population.mapped(turn.left)
-        loadings = fit.loadings.mean @ block_diag(turn.right, 1)
+        axes = self._rotation(fit).select(np.arange(fit.rank - 1))
+        mean, root = fit.population.mapped(axes.left)
+        loadings = fit.loadings.mean @ block_diag(axes.right, 1)
         return self._started(loadings, population_with(mean, root @ root.T), fit.precisions)
 
     def step(self, fit: SweepFit) -> SweepFit:
-        turn = self._rotation(fit)
-        scores = fit.scores.mapped(turn.left)
-        directions = fit.loadings.mean[: self.tasks.predictors, :-1] @ turn.right
-        if fit.rank and _has_collapsed(scores.mean, directions, turn.variances):
+        axes = self._rotation(fit)
+        scores = fit.scores.mapped(axes.left)
+        directions = fit.loadings.mean[: self.tasks.predictors, :-1] @ axes.right
+        if fit.rank and _has_collapsed(scores.mean, directions, axes.variances):
             return replace(fit, collapsed=True)
-        loadings = self._update_loadings(with_one(scores), fit.precisions, turn.variances)
-        moved = self._update_scores(loadings, fit.population.mapped(turn.left), fit.precisions)
+        loadings = self._update_loadings(with_one(scores), fit.precisions, axes.variances)
+        moved = self._update_scores(loadings, fit.population.mapped(axes.left), fit.precisions)
         # Where the noise is tiny, rounding alone would keep the deviance from settling.
         rounding = 4 * EPS * moved.precisions @ self.tasks.moments.squares
-        is_still = abs(moved.deviance - fit.deviance) < rounding
-        return replace(moved, deviance=fit.deviance) if is_still else moved
+        is_unchanged = abs(moved.deviance - fit.deviance) < rounding
+        return replace(moved, deviance=fit.deviance) if is_unchanged else moved
 
     def _equal_precisions(self, estimate: float | None = None) -> Array:
         """At the scale that is given, or else at this estimate, or else with no signal at all."""
@@ -249,7 +255,8 @@ class Sweeps:
         free_pairs = np.ix_(free.ravel(), free.ravel())
         precision = self.tasks.across(precisions[:, None, None] * scores.second_moments())
         precision = precision[free_pairs]
-        prior = np.broadcast_to(np.append(self.shrink / variances, 0), free.shape)[free]
+        by_column = np.append(self.shrink / variances, 0)  # Λ⁻¹, and a flat prior for g.
+        prior = np.broadcast_to(by_column, free.shape)[free]
         precision += np.diag(np.maximum(prior, _VAGUE * precision.diagonal().max()))
         shift = self.tasks.cross.T @ (precisions[:, None] * scores.mean)
         root = cho_factor(precision, check_finite=False)
@@ -259,7 +266,8 @@ class Sweeps:
             return Loadings.at(mean)
         cov = np.zeros((free.size, free.size))
         cov[free_pairs] = cho_solve(root, np.eye(len(precision)))
-        return Loadings(mean, cov.reshape(free.shape * 2), -2 * np.log(root[0].diagonal()).sum())
+        log_det_cov = -2 * np.log(root[0].diagonal()).sum()
+        return Loadings(mean, cov.reshape(free.shape * 2), log_det_cov)
 
     def _update_scores(
         self, loadings: Loadings, prior: Population, precisions: Array, learn: bool = True
@@ -273,7 +281,7 @@ class Sweeps:
             shift=precisions[:, None] * (cross[:, :-1] - gram[:, :-1, -1]),
         )
         if not self.shrink:
-            scores = Scores(prior, _least_squares(equations), 0.0)
+            scores = Scores(prior, _least_squares(equations), divergence=0.0)
         elif learn and len(prior.mean):
             scores = learn_population(prior, equations, self.tasks.centred)
         else:
@@ -319,7 +327,7 @@ def with_one(scores: Gaussians) -> Gaussians:
 
 
 def _has_collapsed(scores: Array, loadings: Array, variances: Array) -> bool:
-    """Whether any component has, given the means of both factors after the rotation."""
+    """Whether any component has collapsed, given the means of both factors after the rotation."""
     in_means = np.mean(scores**2, axis=0) * np.mean(loadings**2, axis=0)
     return not np.all((in_means > _COLLAPSED * variances) & (variances > 0))
 
@@ -332,7 +340,7 @@ def _next_direction(fit: SweepFit) -> Array:
     gradients -= gradients @ known @ known.T
     dof = np.maximum(fit.tasks.moments.dof, 1)
     varying = (gradients.T * (fit.precisions / dof)) @ gradients
-    # A gradient that all tasks share stands out of the noise far sooner than one that varies.
+    # A gradient that all tasks share is detectable at a far smaller size than one that varies.
     total = fit.precisions @ gradients
     shared = np.sqrt(len(dof) / p) * np.outer(total, total) / (fit.precisions @ dof)
     direction = np.linalg.eigh(varying + shared)[1][:, -1]
