@@ -33,7 +33,7 @@ class Side:
     """The vectors of all rows or all columns, and last that of an unseen one.
 
     ``cov`` is packed, and None for the closed form. ``block`` numbers the connected blocks, with
-    -1 for a row or column without cells. ``blank`` marks those that are predicted as NaN.
+    -1 for a row or column that was not fitted. ``blank`` marks those that are predicted as NaN.
     """
 
     mean: Array

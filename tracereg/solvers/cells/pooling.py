@@ -63,10 +63,7 @@ def _pooled_variances(squares: Array, df: Array, means: Array) -> Array:
     known = squares > 0
     if not known.any():
         return np.full(len(df), means.var() or means[0] ** 2 or 1.0)
-    logs, errors = _log_variances(squares[known], df[known])
-    line, between = _trend(logs, errors, known, np.zeros(len(df)))
-    line[known] += (logs - line[known]) * between / (between + errors)
-    return np.exp(line)
+    return np.exp(_trend(squares, df, known, np.zeros(len(df))).posterior_means)
 
 
 def pooled_noise(squares: Array, df: Array, log_variance: Array) -> Array:
@@ -78,37 +75,34 @@ def pooled_noise(squares: Array, df: Array, log_variance: Array) -> Array:
     known = (squares > 0) & (df > _LEAST_DF)
     if np.count_nonzero(known) < 2:
         return np.full(len(df), squares.sum() / df.sum())
-    logs, errors = _log_variances(squares[known], df[known])
-    line, between = _trend(logs, errors, known, log_variance)
+    trend = _trend(squares, df, known, log_variance)
     # Half the prior's degrees of freedom, from trigamma(x) ≈ 1 / (x − ½) = between.
-    half_df = max(1 / between + 0.5, _LEAST_PRIOR_DF / 2)
-    return (squares + 2 * np.exp(line + digamma(half_df))) / (df + 2 * half_df)
-
-
-class _LogVariances(NamedTuple):
-    """Unbiased estimates, and their sampling variances."""
-
-    logs: Array
-    errors: Array
-
-
-def _log_variances(squares: Array, df: Array) -> _LogVariances:
-    return _LogVariances(np.log(squares / 2) - digamma(df / 2), zeta(2, df / 2))
+    half_df = max(1 / trend.between + 0.5, _LEAST_PRIOR_DF / 2)
+    return (squares + 2 * np.exp(trend.line + digamma(half_df))) / (df + 2 * half_df)
 
 
 class _Trend(NamedTuple):
-    """A line through the known log variances, and their variance about it beyond sampling."""
+    """A line through the log variances, and the variance of their true values about it."""
 
     line: Array
     between: float
+    posterior_means: Array
 
 
-def _trend(logs: Array, errors: Array, known: Mask, predictor: Array) -> _Trend:
+def _trend(squares: Array, df: Array, known: Mask, predictor: Array) -> _Trend:
+    """Weighted least squares on the ``known`` columns, with a slope between −1 and 0."""
+    # Unbiased estimates of the log variances, and their sampling variances.
+    logs = np.log(squares[known] / 2) - digamma(df[known] / 2)
+    errors = zeta(2, df[known] / 2)
     weights = 1 / (errors + _ASSUMED_VARIANCE)
     weights /= weights.sum()
     predictor = predictor - weights @ predictor[known]
     seen = predictor[known]
     slope = (weights * seen) @ logs / np.maximum(weights @ seen**2, EPS)
     line = weights @ logs + np.clip(slope, -1.0, 0.0) * predictor
-    scatter = weights @ (logs - line[known]) ** 2 / np.maximum(1 - weights @ weights, EPS)
-    return _Trend(line, max(scatter - weights @ errors, _LEAST_VARIANCE))
+    deviations = logs - line[known]
+    scatter = weights @ deviations**2 / np.maximum(1 - weights @ weights, EPS)
+    between = max(scatter - weights @ errors, _LEAST_VARIANCE)
+    posterior_means = line.copy()
+    posterior_means[known] += deviations * between / (between + errors)
+    return _Trend(line, between, posterior_means)
