@@ -3,6 +3,7 @@
 from tracereg import datasets, simulate
 from tracereg.core.convergence import ConvergenceWarning
 from tracereg.models.completion import MatrixCompletion
+from tracereg.models.dominance import DominantRowWarning
 from tracereg.models.multitask import MultiTaskRegression
 from tracereg.models.regression import ReducedRankRegression, rsc
 from tracereg.models.trace import TraceRegression
@@ -18,6 +19,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "DominantRowWarning",
     "MatrixCompletion",
     "MatrixCompletionResults",
     "MultiTaskRegression",

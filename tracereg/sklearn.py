@@ -62,7 +62,15 @@ class ReducedRankRegressor(base.MultiOutputMixin, base.RegressorMixin, base.Base
 
     def fit(self, X: UserData, y: UserData, sample_weight: UserData = None) -> Self:
         """Fit to X of shape (rows, features) and y of shape (rows,) or (rows, responses)."""
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, ensure_min_samples=2)
+        X, y = validate_data(
+            self,
+            X,
+            y,
+            dtype=(np.float64, np.float32),
+            multi_output=True,
+            y_numeric=True,
+            ensure_min_samples=2,
+        )
         weights = None if sample_weight is None else np.asarray(sample_weight)
         model = ReducedRankRegression(y, X, intercept=self.fit_intercept, weights=weights)
         options = {name: getattr(self, name) for name in ("ridge", "scaling", "cv", "random_state")}

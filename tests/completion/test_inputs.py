@@ -96,7 +96,7 @@ def test_empty_lines_and_unseen_labels_get_the_effects_and_wide_intervals():
         results.predict(cells)[:5], results.params["Intercept"] + np.array(effects), atol=0.05
     )
     errors = results.get_prediction(cells).se_mean
-    assert np.all(errors[:5] > 3 * errors[5])
+    assert np.all(errors[:5] > 3 * errors.iloc[5])
     assert "Empty rows" in str(results.summary())
     assert "v4" in str(results.summary())
 
@@ -155,14 +155,13 @@ def test_tiny_tables_are_completed(table):
     [
         (FRAME.assign(name="a"), "'name'"),
         (FRAME.assign(day=pd.Timestamp("2020")), "'day'"),
-        (FRAME.assign(userId=range(40)), "'userId'.*set_index"),
+        (FRAME.assign(**{"Unnamed: 0": range(40)}), "'Unnamed: 0'.*index_col"),
         (FRAME.assign(price=["1.5"] * 39 + ["?"]), r"'price'.*'\?'"),
         (FRAME.assign(ratio=np.inf), "'ratio' is infinite"),
         (FRAME.rename(columns={"v1": "v0"}), "'v0'"),
         (FRAME * np.nan, "no observed cell"),
         (FRAME[:0], "no observed cell"),
         (FRAME.stack(), "unstack"),
-        (pd.concat([FRAME, FRAME.sum().to_frame("Total").T]), "Total"),
         (pd.DataFrame({"a;b": ["x;2", "y;4"]}), "sep="),
         (np.ones((2, 2, 2)), "dimensions"),
         (scipy.sparse.coo_array([[1, np.inf]]), "infinite in row 0, column 1"),

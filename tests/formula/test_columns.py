@@ -108,7 +108,7 @@ def text(column, row, value):
         (lambda x: x.g, "y1 + c ~ a", "'c' must be numeric"),
         (lambda x: x.k.astype("category"), "c ~ a", "'c' must be numeric"),
         (lambda x: pd.date_range("2020", periods=48), "y1 ~ c", "'c' holds dates"),
-        (lambda x: pd.date_range("2020", periods=48).strftime("%d/%m/%Y"), "y1 ~ c", "holds dates"),
+        (lambda x: pd.date_range("2020", periods=48).strftime("%d/%m/%Y"), "y1 ~ c", "every row"),
         (lambda x: "id" + x.index.astype(str), "y1 ~ .", "'c' has a different value in every"),
         (lambda x: x.a.mask(x.index == 3, np.inf), "y1 ~ c", "'c' is infinite in row 3"),
         (lambda x: x.a, "y1 ~ log(c)", r"log\(c\) is infinite or undefined"),
@@ -148,7 +148,11 @@ def test_files_as_spreadsheets_save_them(data):
     def read(text):
         return fitted(pd.read_csv(io.StringIO(text)), formula)
 
-    for harmless in (saved.replace(",", " , "), saved.replace("\n", "\n,,,\n", 3)):
+    for harmless in (
+        saved.replace(",", " , "),
+        saved.replace("\n", "\n,,,\n", 3),
+        saved.replace("\n", ",\n"),
+    ):
         assert_allclose(read(harmless), fitted(clean, formula))
     for text, cause in [
         (clean.to_csv(index=False, sep=";"), "sep=';'"),
@@ -156,7 +160,6 @@ def test_files_as_spreadsheets_save_them(data):
         ("Survey,,,\n" + saved, "skiprows"),
         ("Survey\n" + saved, "skiprows"),
         (clean.to_csv(), "index_col=0"),
-        (saved + ",".join(map(str, clean.iloc[:, :3].sum().round(3))) + ",Total", "Total row"),
     ]:
         with pytest.raises(ValueError, match=cause):
             read(text)

@@ -72,7 +72,7 @@ def test_left_sides(data):
 
 
 def test_the_dot_leaves_out_columns_with_another_role(data):
-    formula = "cols('y[1-6]') + exp(y7) ~ . - g + Condition(log(z))"
+    formula = "cols('y[1-6]') + abs(y7) ~ . - g + Condition(log(z))"
     assert terms_of(formula, data, weights="b") == ["Intercept", "log(z)", "a", "k"]
     assert terms_of("y1 ~ .^2 - 1", data[["y1", "a", "b"]]) == ["a", "b", "a:b"]
 
@@ -121,7 +121,7 @@ def test_thousands_of_terms(rng):
 
 @pytest.mark.parametrize(
     "name",
-    ["Sepal.Length", "b.T", "a b", "µg", "2020", 2020, "class", "C", "I", "b-z", "log", "ns"],
+    ["Sepal.Length", "b.T", "a b", "µg", "2020", 2020, "class", "C", "I", "b-w", "log", "ns"],
 )
 def test_an_exact_column_name_wins(data, name):
     expected = tr.rsc("y1 ~ a + C(g) + I(a^2) + b", data).fit(1).params

@@ -136,7 +136,7 @@ def public_numbers(results, name, new):
             if hasattr(results, method):
                 answers[method] = getattr(results, method)(*arguments)
     if "get_prediction" in answers:
-        answers["get_prediction"] = answers["get_prediction"].summary_frame()
+        answers["get_prediction"] = answers["get_prediction"].summary_frame().iloc[:, :6]
     for column, values in answers.pop("selection").items():
         answers[f"selection.{column}"] = values
     return {member: _as_json(answer) for member, answer in answers.items()}

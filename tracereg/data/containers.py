@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tracereg.arguments import listing
-from tracereg.data.table import Table, key_of
+from tracereg.data.table import Table, is_unnamed, key_of
 from tracereg.data.types import UserData
 from tracereg.linalg.arrays import Array, Indices
 
@@ -53,16 +53,26 @@ def one_row(data: UserData) -> UserData:
 def as_table(data: UserData) -> Table:
     """The ``data`` of a formula."""
     if isinstance(data, pd.DataFrame):
-        return _from_pandas(data)
+        return _without_blank_columns(_from_pandas(data))
     if is_frame(data):
         columns = {column.name: _from_polars(column) for column in data.get_columns()}
-        return _from_mapping(columns)
+        return _without_blank_columns(_from_mapping(columns))
     if isinstance(data, Mapping):
         return _from_mapping(data)
     raise TypeError(
         "data must be a pandas or polars DataFrame or a mapping from names to columns, "
         f"not a {type(data).__name__} from {library_of(data)}."
     )
+
+
+def _without_blank_columns(table: Table) -> Table:
+    """A comma at the end of each line of a file makes a column with neither name nor values."""
+    unnamed = [number for number, key in enumerate(table.keys) if is_unnamed(key)]
+    blank = [x for x in unnamed if len(table) and table.frame.iloc[:, x].isna().all()]
+    if not blank:
+        return table
+    frame = table.frame.iloc[:, np.delete(np.arange(len(table.keys)), blank)]
+    return Table(frame, table.arrays, labelled=table.labelled)
 
 
 def _from_pandas(frame: pd.DataFrame) -> Table:
@@ -234,6 +244,17 @@ def align(tables: Mapping[Name, Table]) -> dict[Name, Table]:
             table.frame.index = index
         aligned[name] = table
     return aligned
+
+
+def joined(table: Table, others: Mapping[str, Table]) -> Table:
+    """With the columns of other tables, which take the place of any of the same names."""
+    if not others:
+        return table
+    first, *rest = align({"data": table, **others}).values()
+    replaced = {key for other in rest for key in other.keys}
+    frames = [first.frame.loc[:, [key not in replaced for key in first.keys]]]
+    frames += [other.frame.set_axis(first.index) for other in rest]
+    return Table(pd.concat(frames, axis=1), first.arrays)
 
 
 def weights_for(weights: UserData, data: UserData, index: pd.Index) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tracereg.data.values import kind_of, plain_labels
-from tracereg.linalg.arrays import Indices
+from tracereg.linalg.arrays import Indices, Mask
 
 
 def axis_name(labels: pd.Index, otherwise: str) -> Hashable:
@@ -32,6 +32,16 @@ def multi_index(
     """From levels without repeats, and valid positions in them."""
     # pandas takes indexes and arrays here, though its stubs ask for sequences.
     return pd.MultiIndex(levels, codes, names=names, verify_integrity=False)  # type: ignore[arg-type]
+
+
+def lacks_label(table: pd.DataFrame) -> Mask:
+    """Which rows have no name of their own, in a table whose columns have."""
+    index = table.index
+    if isinstance(table.columns, pd.RangeIndex):
+        return np.zeros(len(index), bool)
+    if index.name is None and index.equals(pd.RangeIndex(len(index))):
+        return np.ones(len(index), bool)
+    return np.asarray(index.to_frame().isna().all(axis=1))
 
 
 def locate(known: pd.Index, wanted: pd.Index, axis: str) -> Indices:

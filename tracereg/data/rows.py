@@ -14,7 +14,7 @@ from tracereg.data.containers import align, array_table
 from tracereg.data.labels import locate
 from tracereg.data.table import Table, key_of
 from tracereg.data.types import UserData
-from tracereg.data.values import factorize, trimmed
+from tracereg.data.values import factorize, kind_of, reject_two_spellings, trimmed
 from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.columns import Columns
 
@@ -181,7 +181,10 @@ class MemoryRows:
         return labels[locate(known, labels, axis) < 0]
 
     def with_groups(self, grouping: Grouping, groups: UserData) -> Self:
-        codes, levels = factorize(self.group_labels(groups), grouping)
+        labels = self.group_labels(groups)
+        codes, levels = factorize(labels, grouping)
+        if kind_of(labels) == "text":
+            reject_two_spellings(levels, labels.name)
         check_groups(levels)
         return replace(self, block=self.block.with_groups(grouping, codes))
 
@@ -219,9 +222,12 @@ class MemoryRows:
         """A scikit-learn splitter sees the complete rows, and their groups if there are any."""
         if hasattr(splitter, "split") and not hasattr(splitter, "test_fold"):
             groups = self.block.fold_groups
-            # The groups are the classes of a stratified splitter.
-            roles = ["y"] if "Stratified" in type(splitter).__name__ else ["y", "groups"]
-            pairs = splitter.split(np.empty((len(self), 1)), **dict.fromkeys(roles, groups))
+            # A stratified splitter that knows no groups takes them as its classes.
+            name = type(splitter).__name__
+            if "Stratified" in name and "Group" not in name:
+                pairs = splitter.split(np.empty((len(self), 1)), groups)
+            else:
+                pairs = splitter.split(np.empty((len(self), 1)), np.zeros(len(self)), groups)
             splits = [Split(train, test) for train, test in pairs]
         else:
             # These positions were fixed beforehand, so they count all the rows given.
@@ -233,7 +239,14 @@ class MemoryRows:
         return replace(self, block=replace(self.block, splits=usable))
 
     def _among_complete(self, positions: UserData) -> Indices:
-        found = self.spread(np.arange(len(self), dtype=float))[np.asarray(positions, int)]
+        """From positions among the rows given, or from a mask of them."""
+        wanted = np.asarray(positions)
+        if wanted.size and wanted.dtype.kind not in "iub":
+            raise TypeError(f"A split of cv= must hold positions or a mask, not {wanted.dtype}.")
+        try:
+            found = self.spread(np.arange(len(self), dtype=float))[wanted if wanted.size else []]
+        except IndexError:
+            raise ValueError(f"A split of cv= does not fit the {self.given:,} rows.") from None
         return found[~np.isnan(found)].astype(np.intp)
 
 

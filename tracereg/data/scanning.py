@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracereg.data.values import MAGNITUDES
 from tracereg.linalg.arrays import Array, Mask
 from tracereg.linalg.columns import COPY_WORK
 from tracereg.linalg.threads import parallel_map, pieces, serial_blas
@@ -21,8 +22,6 @@ from tracereg.linalg.threads import parallel_map, pieces, serial_blas
 _MOST_ROWS = 65_536
 # Integers are converted to floats this many at a time.
 _MOST_CELLS = 4_000_000
-# Stands for a hole in a checksum.
-_HOLE = np.pi
 
 
 class _Span(NamedTuple):
@@ -32,11 +31,15 @@ class _Span(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """``suspect`` marks the rows that may hold NaN or infinity; it is None if there are none."""
+    """``suspect`` marks the rows that may hold NaN or infinity; it is None if there are none.
+
+    ``extreme`` lists the columns whose checksums suggest units outside `MAGNITUDES`.
+    """
 
     blocks: Sequence[Array]
     checksums: list[Array]
     suspect: Mask | None
+    extreme: list[int]
 
     @classmethod
     def of(cls, blocks: Sequence[Array]) -> Scan:
@@ -48,15 +51,16 @@ class Scan:
         suspect = np.zeros(len(blocks[0]) if blocks else 0, bool)
 
         def checksum(span: _Span) -> Array:
+            """A row of sums, with a second for the places of any holes."""
             values = blocks[span.block][span.rows]
             weights = _weights()[: len(values)]
             with np.errstate(all="ignore"):
                 sums = weights @ values
                 if np.isfinite(sums).all():
-                    return sums
+                    return sums[None]
                 is_finite = np.isfinite(values)
                 suspect[span.rows][~is_finite.all(axis=1)] = True
-                return weights @ np.where(is_finite, values, _HOLE)
+                return np.stack([weights @ np.where(is_finite, values, 0), weights @ ~is_finite])
 
         work = sum(block.size for block in blocks) * COPY_WORK / 4
         with serial_blas():
@@ -64,12 +68,25 @@ class Scan:
                 lambda part: list(map(checksum, spans[part])), pieces(len(spans), work, most=2)
             )
         checksums = [each for part in parts for each in part]
-        return cls(blocks, checksums, suspect if suspect.any() else None)
+        extreme = _extreme_columns(blocks, spans, checksums)
+        return cls(blocks, checksums, suspect if suspect.any() else None, extreme)
 
     def is_current(self) -> bool:
         now = Scan.of(self.blocks).checksums
         pairs = zip(self.checksums, now, strict=True)
         return all(np.array_equal(before, after, equal_nan=True) for before, after in pairs)
+
+
+def _extreme_columns(
+    blocks: Sequence[Array], spans: list[_Span], checksums: list[Array]
+) -> list[int]:
+    sums = np.abs(np.concatenate([np.zeros(0), *(checksum[0] for checksum in checksums)]))
+    is_extreme = (sums != 0) & ~((MAGNITUDES.least < sums) & (sums < MAGNITUDES.most))
+    if not is_extreme.any():
+        return []
+    starts = np.cumsum([0, *(block.shape[1] for block in blocks)])
+    columns = np.concatenate([np.arange(starts[x.block], starts[x.block + 1]) for x in spans])
+    return sorted(set(columns[is_extreme].tolist()))
 
 
 @cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import Literal, NamedTuple, TypeAlias
@@ -14,7 +14,7 @@ import pandas as pd
 
 from tracereg.arguments import listing, suggestion
 from tracereg.data.scanning import Scan
-from tracereg.data.values import Factorized, as_numbers, kind_of
+from tracereg.data.values import Factorized, as_numbers, kind_of, reject_extreme
 from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.columns import Columns
 
@@ -31,6 +31,11 @@ _TALL = 10_000
 def key_of(label: Hashable) -> str:
     """How a formula spells a column label. Spreadsheets pad headers, so padding is ignored."""
     return str(label).strip()
+
+
+def is_unnamed(key: str) -> bool:
+    """Whether this is what pandas or polars makes of an empty header."""
+    return not key or key.startswith(("Unnamed: ", "_duplicated_"))
 
 
 class ByType(NamedTuple):
@@ -130,9 +135,17 @@ class Table:
         labels = [*self.keys[:2], *map(str, [*self.frame.index[:3], self.frame.index.name])]
         if len(self.keys) <= 2 and any(";" in label or "\t" in label for label in labels):
             return " The rows were not split: read the file with sep=';' or sep='\\t'."
-        if len(self.keys) == 1 or sum(key.startswith("Unnamed: ") for key in self.keys) > 1:
+        if len(self.keys) == 1 or sum(map(is_unnamed, self.keys)) > 1:
             return " If the file has a title above its header, read it with skiprows=."
         return ""
+
+    def reject_unnamed(self, keys: Iterable[str]) -> None:
+        """A saved index comes back from a file as a column without a name, and is no variable."""
+        for key in filter(is_unnamed, keys):
+            raise ValueError(
+                f"The column {key!r} had no header in the file. If it holds row labels, read the "
+                "file with index_col=0. If it is a variable, rename it."
+            )
 
     def labels(self, keys: Sequence[str]) -> pd.Index:
         """The user's own labels of these columns."""
@@ -198,26 +211,42 @@ class Table:
             return [_as_block(column) for _, column in self.frame.iloc[:, where].items()]
         return [_as_block(self.frame.iloc[:, position]) for position in positions]
 
-    def missing(self, keys: Sequence[str]) -> Mask:
-        """Which rows lack a value in one of these variables. Infinite values are refused."""
+    def missing(self, keys: Sequence[str], fitted: Sequence[str] = ()) -> Mask:
+        """Which rows lack a value in one of these variables.
+
+        Infinite values are refused, and so are extreme units in those that are ``fitted``.
+        """
         numeric, others = self.by_type(keys)
         positions = self.positions(numeric)
-        missing = self._holes(positions.tobytes(), self._blocks(positions), numeric)
+        missing = self._holes(positions.tobytes(), self._blocks(positions), numeric, fitted)
         for key in others:
             if key in self.arrays:
                 array = self.arrays[key]
                 flat = array.reshape(len(array), int(np.prod(array.shape[1:])))
-                missing |= self._holes(key, [flat], [key] * flat.shape[1])
+                missing |= self._holes(key, [flat], [key] * flat.shape[1], fitted)
             elif kind_of(self.whole(key)) == "number":
-                missing |= self._holes(key, self._blocks(self.positions([key])), [key])
+                missing |= self._holes(key, self._blocks(self.positions([key])), [key], fitted)
             else:
                 missing |= self._all_factorized(key).codes < 0
         return missing if self.rows is None else missing[self.rows]
 
-    def _holes(self, name: bytes | str, blocks: Sequence[Array], keys: Sequence[str]) -> Mask:
+    def count_missing(self, keys: Sequence[str]) -> pd.Series:
+        """The number of missing values in each of these variables."""
+        numeric, others = self.by_type(keys)
+        counts = self.frame.iloc[:, self.positions(numeric)].isna().sum().tolist()
+        counts += [self.missing([key]).sum() for key in others]
+        return pd.Series(counts, pd.Index([*numeric, *others], dtype=object), int)
+
+    def _holes(
+        self, name: bytes | str, blocks: Sequence[Array], keys: Sequence[str], fitted: Sequence[str]
+    ) -> Mask:
         """Of all rows, in use or not."""
         if name not in self._scans:
             self._scans[name] = Scan.of(blocks)
+        for column in self._scans[name].extreme:
+            if keys[column] in fitted:
+                values = Columns(tuple(blocks), len(self.frame)).narrowed(slice(column, column + 1))
+                reject_extreme(values.dense(), keys[column])
         suspect = self._scans[name].suspect
         if suspect is None:
             return np.zeros(len(self.frame), bool)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,9 +24,15 @@ _DATE_TYPES = {"datetime64", "datetime", "date", "timedelta64", "timedelta", "ti
 _LOOKS_NUMERIC = re.compile(
     r"[<>(]?\s*[-+−]?\s*[$€£¥]?\s*[-+−]?(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?\s*[%$€£)-]?"
 )
-_LOOKS_LIKE_DATE = re.compile(
-    r"(\d{4}-\d\d(-\d\d)?|\d{1,4}[-/.](\d\d?|[A-Za-z]{3})[-/.]\d{1,4})([T ]\d\d?:\d\d.*)?"
-)
+
+
+class _Range(NamedTuple):
+    least: float
+    most: float
+
+
+# Of a column's largest value. Fits take fourth powers, which must not overflow or underflow.
+MAGNITUDES = _Range(1e-60, 1e60)
 
 
 def kind_of(column: pd.Series) -> str:
@@ -53,9 +59,12 @@ def tidy(column: pd.Series) -> pd.Series:
 
 def _too_long_for_float(column: pd.Series) -> bool:
     """Long identifiers would merge if they were rounded."""
-    if column.dtype.kind not in "iu" or not column.count():
+    if column.dtype.kind == "f" or not column.count():
         return False
-    return max(int(column.max()), -int(column.min())) > 2**53
+    present = column.dropna()
+    if max(abs(present.max() / 2**53), abs(present.min() / 2**53)) < 1:
+        return False
+    return not any(isinstance(value, float) for value in present.iloc[:1])
 
 
 def trimmed(column: pd.Series) -> pd.Series:
@@ -151,16 +160,36 @@ def reject_unusable(kind: str, name: Hashable) -> None:
         )
 
 
+def reject_extreme(values: Array, name: Hashable) -> None:
+    largest = np.max(np.abs(values), where=np.isfinite(values), initial=0)
+    if largest and not MAGNITUDES.least <= float(largest) <= MAGNITUDES.most:
+        raise ValueError(
+            f"The largest value of {name!r} is {largest:.0e} in size, and must lie between "
+            f"{MAGNITUDES.least:.0e} and {MAGNITUDES.most:.0e}. Change its unit."
+        )
+
+
+def reject_two_spellings(levels: Iterable[Hashable], name: Hashable) -> None:
+    """Refuse texts that differ only in case, in the width of characters, or by a final dot."""
+    spellings: dict[str, Hashable] = {}
+    for level in levels:
+        plain = unicodedata.normalize("NFKC", str(level)).casefold().rstrip(".")
+        # Short codes such as Aa and aa often differ on purpose.
+        if len(plain) > 2 and spellings.setdefault(plain, level) != level:
+            raise ValueError(
+                f"Column {name!r} has both {spellings[plain]!r} and {level!r}. Spell them alike. "
+                f"If they are different, make the column a category, or write C({name})."
+            )
+
+
 def reject_disguised(
     counts: Mapping[Hashable, int],
     name: Hashable,
     column: pd.Series | None = None,
     may_be_category: bool = True,
 ) -> None:
-    """Refuse text in which most distinct values are dates or numbers."""
+    """Refuse text in which most distinct values are numbers."""
     texts = {value: str(value) for value in counts if not isinstance(value, bool)}
-    if 2 * sum(bool(_LOOKS_LIKE_DATE.fullmatch(text)) for text in texts.values()) > len(counts):
-        reject_unusable("date", name)
     numbers = [value for value, text in texts.items() if _LOOKS_NUMERIC.fullmatch(text)]
     share = sum(counts[value] for value in numbers)
     total = sum(counts.values())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,15 +14,13 @@ from tracereg.data.containers import array_table, one_row, order_of
 from tracereg.data.labels import cell_index
 from tracereg.data.rows import MemoryRows
 from tracereg.data.table import Table
-from tracereg.data.totals import reject_totals
 from tracereg.data.types import UserData
+from tracereg.data.values import reject_extreme
 from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.columns import Columns
 
 # Rows and columns together. Each costs memory whether or not it has cells.
 MAX_LINES = 10_000_000
-
-_ID_NAME = re.compile(r"(?i:(.*[_. ])?id|index|rownames|unnamed: 0)|.*[a-z](Id|ID)")
 
 
 class _Cells(NamedTuple):
@@ -128,7 +125,13 @@ def _stored_cells(matrix: UserData, name: str) -> _Cells:
     if matrix.ndim != 2 or matrix.dtype.kind not in "fiub":
         raise TypeError(f"{name} must be a two-dimensional sparse matrix of real numbers.")
     _check_lines(matrix.shape)
+    if matrix.format in ("dia", "bsr") and not matrix.data.all():
+        raise TypeError(
+            f"{name} is in the {matrix.format} layout, whose padding cannot be told from observed "
+            "zeros. Build it as a coo or csr matrix from the observed cells."
+        )
     stored = matrix.tocoo()
+    reject_extreme(stored.data, name)
     if np.isinf(stored.data).any():
         first = np.isinf(stored.data).argmax()
         raise ValueError(
@@ -148,8 +151,7 @@ def _stored_cells(matrix: UserData, name: str) -> _Cells:
 def _dense_cells(table: UserData, with_holes: bool) -> _Cells:
     wrapped = _wrapped(table, "table")
     _check_lines((len(wrapped), len(wrapped.keys)))
-    _reject_identifiers(wrapped)
-    reject_totals(wrapped, wrapped.keys if wrapped.labelled else [])
+    wrapped.reject_unnamed(wrapped.keys)
     values = _numbers(wrapped)
     row, column = np.nonzero(~np.isnan(values) | with_holes)
     columns = wrapped.frame.columns if wrapped.named else pd.RangeIndex(len(wrapped.keys))
@@ -173,18 +175,8 @@ def _numbers(table: Table) -> Array:
         numbers = table.numbers(table.keys)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{error}{table.misread}") from None
-    table.missing(table.keys)  # Refuses infinite values, naming the cell.
+    table.missing(table.keys, table.keys)  # Refuses infinite values, naming the cell.
     return numbers.dense()
-
-
-def _reject_identifiers(table: Table) -> None:
-    for key in filter(_ID_NAME.fullmatch, table.keys if table.named else ()):
-        values = table.series(key)
-        if values.dtype.kind in "iu" and len(values) > 2 and values.is_unique:
-            raise ValueError(
-                f"Column {key!r} looks like an identifier: its values are distinct integers. "
-                f"Call set_index({key!r}), or make it float if it is a measurement."
-            )
 
 
 def _at_cells(table: UserData, name: str, cells: _Cells) -> Array:

@@ -69,7 +69,7 @@ def columns_read(
     """The columns behind these variables; if ``required``, those whose holes drop a row."""
     if not expressions:
         return variables
-    read = (x.columns for x in expressions.values() if not (required and x.handles_missing))
+    read = (x.required if required else x.columns for x in expressions.values())
     return list(dict.fromkeys(chain((key for key in variables if key not in expressions), *read)))
 
 

@@ -23,6 +23,7 @@ from tracereg.formula.parser import Term
 from tracereg.formula.survey import MAX_LEVELS, Levels, Quantity
 
 MAX_TERM_COLUMNS = 4 * MAX_LEVELS
+MAX_INTERACTING_FACTORS = 10
 
 
 class _Columns(NamedTuple):
@@ -119,6 +120,7 @@ class _Layout:
             return {}
         for term in wanted:
             self._check_width(term)
+            self._check_order(term)
         shared = set(map(self._numeric, wanted))
         shown = [term for term in chain(self.part.given, terms) if self._numeric(term) in shared]
         variables = {self._spelling(name): name for term in shown for name in term}
@@ -150,6 +152,18 @@ class _Layout:
             raise ValueError(
                 f"The term {':'.join(term)} would have {width:,} columns; the limit is "
                 f"{MAX_TERM_COLUMNS:,}. Pool levels or leave out the interaction."
+            )
+
+    def _check_order(self, term: Term) -> None:
+        """patsy's time grows tenfold with each factor in a term whose margins are left out."""
+        factors = [name for name in term if name in self.levels]
+        if len(factors) <= MAX_INTERACTING_FACTORS:
+            return
+        terms = set(map(frozenset, self.part.terms))
+        if not all(frozenset(term) - {name} in terms for name in factors):
+            raise ValueError(
+                f"The term {':'.join(term)} has {len(factors)} factors; the limit is "
+                f"{MAX_INTERACTING_FACTORS}. Paste them into one column, and use that as a factor."
             )
 
     def _made_up(self, name: str) -> object:

@@ -9,7 +9,7 @@ import patsy
 
 from tracereg.formula.tokens import Token, closing, present, split
 
-OPERATORS = ("+", "-", "*", "/", ":", "^", "**")
+OPERATORS = ("+", "-", "*", "/", ":", "^", "**", "%in%")
 MAX_CROSSED_TERMS = 20_000
 
 
@@ -63,6 +63,8 @@ class Crossing:
                 product = min(product**power, 2**product)
             else:
                 piece = self._operand(present(operand))
+                if operator == "%in%":
+                    operator = _nesting(piece)
                 text += f" {operator} {piece.text}"
                 summed += product if operator in ("+", "-") else 0
                 product = _count_after(product, operator, piece.terms)
@@ -87,6 +89,13 @@ class Crossing:
 
 def is_intercept(tokens: list[Token]) -> bool:
     return len(tokens) == 1 and tokens[0].kind == "number" and tokens[0].text in ("0", "1")
+
+
+def _nesting(outer: _Translated) -> str:
+    """R's ``a %in% b`` is the interaction."""
+    if outer.terms > 1:
+        raise ValueError("%in% takes one term on its right. Write the interaction with ':'.")
+    return ":"
 
 
 def _count_after(left: int, operator: str, right: int) -> int:

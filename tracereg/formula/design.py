@@ -10,7 +10,7 @@ import pandas as pd
 
 from tracereg.arguments import listing
 from tracereg.core.rows import Block
-from tracereg.data.rows import MemoryRows
+from tracereg.data.rows import Axis, MemoryRows
 from tracereg.data.table import Role, Table, Tables
 from tracereg.data.values import factorize
 from tracereg.formula.coding import Coding, Part, columns_read
@@ -18,6 +18,8 @@ from tracereg.formula.expression import Expression
 from tracereg.formula.namespace import Reference
 from tracereg.linalg.arrays import Indices, Mask
 from tracereg.linalg.columns import Columns
+
+AXES: tuple[Axis, Axis] = ("row", "column")
 
 
 def complete_rows(
@@ -27,13 +29,14 @@ def complete_rows(
     drop = np.zeros(len(next(iter(tables.values()))), bool)
     for role, part in parts.items():
         table = tables[role]
-        keys = columns_read(part.variables, part.expressions, required=True)
-        holes = table.missing(keys)
+        # Any finite numbers will do for a prediction, and for labels.
+        holes = _holes(part, table, is_fitted="response" in parts and part.kind != "labels")
         if part.optional or not holes.any():
             continue
         if missing == "raise":
             row = table.take(np.flatnonzero(holes)[:1])
-            key = next(key for key in keys if row.missing([key])[0])
+            keys = columns_read(part.variables, part.expressions)
+            key = next((key for key in keys if row.missing([key])[0]), part.variables[0])
             raise ValueError(
                 f"Column {key!r} is missing in row {row.row_label(0)}. "
                 "Fill it in, or pass missing='drop'."
@@ -42,6 +45,14 @@ def complete_rows(
     if "weights" in parts:
         drop |= _zero_weights(tables["weights"], parts["weights"].variables[0])
     return np.flatnonzero(~drop) if drop.any() else None
+
+
+def _holes(part: Part | Coding, table: Table, is_fitted: bool) -> Mask:
+    keys = columns_read(part.variables, part.expressions, required=True)
+    holes = table.missing(keys, part.variables if is_fitted else ())
+    for expression in part.expressions.values():
+        holes |= expression.missing(table)
+    return holes
 
 
 def _zero_weights(table: Table, key: str) -> Mask:
@@ -101,7 +112,7 @@ class Design:
             factorize(self[axis].labels_of(complete[axis]), self._label_name(axis))
             if axis in tables
             else None
-            for axis in _AXES
+            for axis in AXES
         )
         if "predictors" in tables and self["predictors"].kind == "array":
             matrices = self["predictors"].matrices_of(complete["predictors"])
@@ -178,6 +189,3 @@ class Design:
             for role, coding in self.codings.items()
         }
         return replace(self, codings=codings)
-
-
-_AXES: tuple[Role, Role] = ("row", "column")

@@ -15,16 +15,19 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import patsy
 
 from tracereg.data.table import Table
 from tracereg.data.types import UserData
 from tracereg.data.values import kind_of, reject_disguised, tidy
-from tracereg.formula.functions import CONSTANTS, FUNCTIONS, HANDLES_MISSING
+from tracereg.formula.functions import CONSTANTS, FUNCTIONS
+from tracereg.formula.holes import Holes, columns_in, holes_of
 from tracereg.formula.namespace import Reference
 from tracereg.formula.operators import OPERATOR_FUNCTIONS, with_r_operators
 from tracereg.formula.summaries import Call
 from tracereg.formula.transforms import TRANSFORMS, Lesson, State, Transform
+from tracereg.linalg.arrays import Mask
 
 
 @dataclass(frozen=True)
@@ -71,9 +74,26 @@ class Expression:
     def _python(self) -> str:
         return ast.unparse(with_r_operators(ast.parse(self.code, mode="eval")))
 
+    @cached_property
+    def _holes(self) -> Holes:
+        return holes_of(self.code, self.names)
+
     @property
-    def handles_missing(self) -> bool:
-        return not HANDLES_MISSING.isdisjoint(self._used_names)
+    def required(self) -> list[str]:
+        """The columns in which a missing value makes the term missing, whatever the others hold."""
+        return [self.columns[position] for position in self._holes.columns]
+
+    def missing(self, table: Table) -> Mask:
+        """The rows in which the term is missing for any other reason."""
+        missing = np.zeros(len(table), bool)
+        for code in self._holes.parts:
+            read = [self.columns[position] for position in columns_in(ast.parse(code))]
+            # Without a missing input or an NA of its own, NaN is an error, as in log(-1).
+            may_be_missing = table.missing(read) | ("NA" in self._used_names)
+            if may_be_missing.any():
+                values = np.asarray(pd.isna(replace(self, code=code).evaluate(table)))
+                missing |= may_be_missing & values.reshape(len(table), -1).any(axis=1)
+        return missing
 
     def evaluate(self, table: Table) -> UserData:
         scope = self._scope()

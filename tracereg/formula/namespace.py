@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +11,11 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import TypeAlias
 
+import numpy as np
 import patsy
+
+from tracereg.data.containers import array_table, is_frame
+from tracereg.data.table import Table
 
 Namespace: TypeAlias = Mapping[str, object]
 
@@ -19,6 +24,23 @@ def caller_namespace(depth: int = 1) -> Namespace:
     """The names visible ``depth`` calls above the function that calls this one."""
     namespace: Namespace = patsy.EvalEnvironment.capture(depth + 1).namespace
     return namespace
+
+
+def response_frames(formula: str, table: Table, namespace: Namespace) -> dict[str, Table]:
+    """The caller's frames or matrices that the left side names, as in vegan's ``H ~ .``."""
+    left = formula.partition("~")[0]
+    if "cols(" in left:  # Its argument is a list of names, which may come from a frame.
+        return {}
+    values = {
+        name: namespace[name]
+        for name in re.findall(r"[^\W\d]\w*", left)
+        if name not in table and name in namespace
+    }
+    return {
+        name: array_table(value, name, name)
+        for name, value in values.items()
+        if is_frame(value) or (isinstance(value, np.ndarray) and value.ndim == 2)
+    }
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,9 +17,12 @@ from tracereg.formula.design import Design
 from tracereg.formula.new_rows import PREDICTING, read_by_name
 
 
-def read_cells(design: Design, cells: UserData) -> MemoryRows:
+def read_cells(design: Design, cells: UserData, keep_labels: bool = False) -> MemoryRows:
+    """With ``keep_labels``, cells that come without an index are indexed by their labels."""
     names = [axis_name(design.row_labels, "row"), axis_name(design.column_labels, "column")]
     data = _as_frame(cells, names)
+    if keep_labels and not isinstance(cells, pd.Series | Mapping) and not is_frame(cells):
+        data = data.set_index(names, drop=False)
     if design.formula is None:
         table = as_table(data)
         if key_of(names[0]) not in table and "row" in table and "column" in table:
@@ -41,6 +44,11 @@ def _as_frame(cells: UserData, names: list[Hashable]) -> UserData:
         is_swapped = list(cells.names) == names[::-1]
         return cells.to_frame(name=names[::-1] if is_swapped else names)
     if isinstance(cells, tuple) and len(cells) == 2:
+        if all(isinstance(x, tuple) and len(x) == 2 for x in cells):
+            raise ValueError(
+                f"{cells} may be two cells, or their rows and then their columns. Write a list of "
+                "pairs, [(row, column), ...], or a tuple of lists, ([rows], [columns])."
+            )
         columns = [list(x) if pd.api.types.is_list_like(x) else x for x in cells]
         is_one_cell = not any(isinstance(x, list) for x in columns)
         return pd.DataFrame(dict(zip(names, columns, strict=True)), [0] if is_one_cell else None)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import fnmatch
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import NamedTuple, TypeAlias
@@ -17,8 +17,10 @@ from typing import NamedTuple, TypeAlias
 from tracereg.data.table import Table, key_of
 from tracereg.formula.crossing import OPERATORS, Crossing, is_intercept
 from tracereg.formula.expression import Expression
+from tracereg.formula.functions import FUNCTIONS
 from tracereg.formula.namespace import Namespace
 from tracereg.formula.tokens import Token, call, closing, present, scan, split
+from tracereg.formula.transforms import TRANSFORMS
 from tracereg.formula.translation import patsy_name, translate
 
 # A variable is the key of a column or the text of an expression; a term is a product of variables.
@@ -62,14 +64,19 @@ def variables_of(terms: Iterable[Term]) -> list[str]:
     return list(dict.fromkeys(variable for term in terms for variable in term))
 
 
-def parse(text: str, table: Table, namespace: Namespace, reserved: Iterable[str] = ()) -> Formula:
-    """``reserved`` names columns that ``.`` leaves out, beside those with a role in the formula."""
-    if not isinstance(text, str):
-        raise TypeError(f"The formula must be a string such as 'y ~ x', not {type(text).__name__}.")
-    sides = [tokens for _, tokens in split(scan(text, table), "~")]
+def parse(
+    text: str,
+    table: Table,
+    namespace: Namespace,
+    reserved: Iterable[str],
+    frames: Mapping[str, list[str]],
+) -> Formula:
+    """``reserved`` names columns that ``.`` leaves out, beside those with a role in the formula.
+    ``frames`` has the columns that each of the caller's frames of responses stands for."""
+    sides = [tokens for _, tokens in split(scan(text, table, [*FUNCTIONS, *TRANSFORMS]), "~")]
     if len(sides) != 2 or not all(sides):
         raise ValueError(f"A formula has the form 'responses ~ terms'; found {text!r}.")
-    parser = _Parser(Formula(text), table, namespace, set(reserved))
+    parser = _Parser(Formula(text), table, namespace, set(reserved), frames)
     parser.read_responses(sides[0])
     parser.read_right_side(sides[1])
     return parser.formula
@@ -86,11 +93,14 @@ class _Parser:
     table: Table
     namespace: Namespace
     reserved: set[str]
+    frames: Mapping[str, list[str]]
     on_right_side: bool = False
 
     def read_responses(self, tokens: list[Token]) -> None:
         self.formula.responses = list(dict.fromkeys(self._responses(tokens)))
         self.reserved |= self.formula.columns(self.formula.responses)
+        written = {token.text for token in tokens}
+        self.table.reject_unnamed(key for key in self.formula.responses if key not in written)
 
     def _responses(self, tokens: list[Token]) -> list[str]:
         responses: list[str] = []
@@ -138,7 +148,7 @@ class _Parser:
     def _read_special(self, name: str, inside: list[Token]) -> None:
         if name == "offset":
             variables = self._variables(inside)
-            self.formula.offsets += variables
+            self.formula.offsets = list(dict.fromkeys(self.formula.offsets + variables))
         else:
             terms = self._sum(self._summands(inside))
             self.formula.condition = _in_order([*self.formula.condition, *terms])
@@ -166,14 +176,11 @@ class _Parser:
             self.reserved |= self.formula.columns(variables_of(terms))
 
     def _reject_unnamed(self, tokens: list[Token]) -> None:
-        """A saved index comes back from read_csv as 'Unnamed: 0', and is no predictor."""
+        """Unless the formula spells it."""
         written = {token.text for token in tokens}
-        for key in variables_of(chain(self.formula.terms, *self.formula.lowrank)):
-            if key.startswith("Unnamed: ") and key not in written:
-                raise ValueError(
-                    f"The formula reaches the column {key!r}, which had no header in the file. "
-                    "Drop it, or read the file with index_col=0 if it holds row labels."
-                )
+        formula = self.formula
+        terms = chain(formula.terms, formula.condition, *formula.lowrank)
+        self.table.reject_unnamed(key for key in variables_of(terms) if key not in written)
 
     def _reject_responses_on_the_right(self) -> None:
         formula = self.formula
@@ -227,7 +234,7 @@ class _Parser:
     def _variables(self, tokens: list[Token]) -> list[str]:
         """The one variable, or the many, that an operand stands for."""
         first = tokens[0]
-        (name, inside) = call(tokens)
+        name, inside = call(tokens)
         if name == "cols":
             return self._matching(tokens, inside)
         if len(tokens) > 1:
@@ -239,6 +246,8 @@ class _Parser:
                 f"The number {first.text} cannot stand here. Put arithmetic inside I(), and a "
                 "column named by a number in `backticks`."
             )
+        if first.text in self.frames and not self.on_right_side:
+            return self.frames[first.text]
         if first.text not in self.table:
             raise self.table.unknown(first.text)
         if self.on_right_side and self.formula.text.startswith("Q(", first.start):

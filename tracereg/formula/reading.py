@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 
 from tracereg.arguments import check_choice, listing
-from tracereg.data.containers import Argument, align, as_table
+from tracereg.data.containers import Argument, align, as_table, joined
 from tracereg.data.partitions import DaskRows, merge_tree
 from tracereg.data.rows import LabelledRows, names_a_column
 from tracereg.data.sources import ArraySource, FrameSource, Source, delayed, is_dask
 from tracereg.data.table import Role, Table, Tables, key_of
-from tracereg.data.totals import reject_totals
 from tracereg.data.types import UserData
+from tracereg.data.values import kind_of, reject_two_spellings
 from tracereg.formula.coding import Part, columns_read
-from tracereg.formula.design import Design, complete_rows
+from tracereg.formula.design import AXES, Design, complete_rows
 from tracereg.formula.learning import Findings, learn, merge_findings
-from tracereg.formula.namespace import Namespace
+from tracereg.formula.namespace import Namespace, response_frames
 from tracereg.formula.parser import Formula, parse
 
 Parts: TypeAlias = dict[Role, Part]
@@ -46,9 +46,22 @@ def read_formula(
     weights: UserData = None,
     missing: str = "drop",
 ) -> Sample:
+    if not isinstance(formula, str):
+        kind = type(formula).__name__
+        raise TypeError(f"The formula must be a string such as 'y ~ x', not {kind}.")
     table = FrameSource(data).header() if is_dask(data) else as_table(data)
+    frames = {} if is_dask(data) else response_frames(formula, table, namespace)
+    table = joined(table, frames)
     weights_column = [key_of(weights)] if names_a_column(weights) else []
-    parsed = parse(formula, table, namespace, reserved=weights_column)
+    try:
+        parsed = parse(
+            formula, table, namespace, weights_column, {x: y.keys for x, y in frames.items()}
+        )
+    except RecursionError:
+        raise ValueError(
+            "A term of the formula has too many operators. Use cols() for a long list of columns, "
+            "and compute a long sum as a column beforehand."
+        ) from None
     parts = {role: part.within(parsed) for role, part in roles(parsed).items()}
     if weights_column:
         parts["weights"] = Part("numbers", weights_column)
@@ -85,6 +98,7 @@ def read_arrays(
     parts = {}
     for role, argument in given.items():
         keys = [*tables[role].keys, *tables[role].arrays]
+        tables[role].reject_unnamed(keys)
         terms = [(key,) for key in keys] if argument.kind == "terms" else []
         parts[role] = Part(argument.kind, keys, terms, intercept)
     unnamed = tuple(role for role, table in tables.items() if not table.named)
@@ -115,12 +129,15 @@ def _in_memory(blank: Design, parts: Parts, tables: Tables, missing: str) -> Sam
     first = next(iter(tables.values()))
     if not len(first if kept is None else kept):
         raise ValueError(_no_rows(parts, tables))
-    shared = (part for role, part in parts.items() if tables[role] is first)
-    used = (key for part in shared for key in columns_read(part.variables[:3], part.expressions))
-    reject_totals(first.take(kept), list(dict.fromkeys(used)))
     complete = {role: table.take(kept) for role, table in tables.items()}
     design = replace(blank, codings=learn(parts, complete, lambda job: job(complete)))
-    return Sample(design, design.encode(tables, kept))
+    rows = design.encode(tables, kept)
+    for axis in AXES:
+        if axis in parts and not parts[axis].expressions:
+            name = parts[axis].variables[0]
+            if kind_of(tables[axis].whole(name)) == "text":
+                reject_two_spellings(rows.labels(axis), name)
+    return Sample(design, rows)
 
 
 def _on_dask(blank: Design, parts: Parts, source: Source, missing: str) -> Sample:
@@ -143,18 +160,22 @@ def _on_complete_rows(
 
 
 def _no_rows(parts: Parts, tables: Tables) -> str:
-    holes = pd.Series(
+    holes = pd.concat(
         {
-            key: tables[role].missing([key]).sum()
+            role: tables[role].count_missing(columns_read(part.variables, part.expressions))
             for role, part in parts.items()
-            for key in columns_read(part.variables, part.expressions)[:1000]
         }
     )
-    worst = holes[holes > 0].sort_values(ascending=False, kind="stable")
-    if worst.empty:
+    holes = holes[holes > 0].sort_values(ascending=False, kind="stable")
+    if holes.empty:
         return "No rows are left: the data are empty, or every weight is zero."
-    found = listing(f"{key!r} ({count:,})" for key, count in worst.items())
+    by_column = holes.droplevel(0)
+    by_column = by_column[~by_column.index.duplicated()]
+    found = listing(f"{key!r} ({count:,})" for key, count in by_column.items())
+    remedy = "Leave out or fill in those columns"
+    if "response" in holes and len(parts["response"].variables) > 1:
+        remedy += ", or pass missing='available' to keep rows that lack only some responses"
     return (
-        f"No rows are left after dropping those with missing values, most of which are in {found}. "
-        "Leave out or fill in those columns."
+        f"No rows are left after dropping those with missing values. The columns that have some "
+        f"are {found}. {remedy}."
     )

@@ -5,7 +5,6 @@ What is found in one partition of the rows merges with what is found in another.
 
 from __future__ import annotations
 
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
@@ -13,7 +12,13 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from tracereg.data.table import Table
-from tracereg.data.values import as_level, reject_disguised, reject_unusable
+from tracereg.data.values import (
+    as_level,
+    reject_disguised,
+    reject_extreme,
+    reject_two_spellings,
+    reject_unusable,
+)
 from tracereg.formula.coding import Part
 from tracereg.formula.expression import Lessons
 from tracereg.formula.variables import Variable
@@ -46,7 +51,7 @@ class Levels:
     counts: dict[Hashable, int]
     is_text: bool
     order: tuple[Hashable, ...] | None
-    reference: Hashable = None
+    reference: str | int | None = None
     contrast: object = None
     rowwise: bool = True
     are_floats: bool = False
@@ -79,9 +84,15 @@ class Levels:
         levels = self._declared() if self.order else _in_order(self.counts)
         if self.reference is None:
             return levels
-        if self.reference not in levels:
+        first = self._reference_among(list(self.order or levels))
+        if first not in levels:
             raise ValueError(f"In {self.name}, no row has the reference level {self.reference!r}.")
-        return sorted(levels, key=lambda level: level != self.reference)
+        return sorted(levels, key=lambda level: level != first)
+
+    def _reference_among(self, levels: list[Hashable]) -> Hashable:
+        if isinstance(self.reference, int):
+            return dict(enumerate(levels, 1)).get(self.reference)
+        return {str(level): level for level in levels}.get(str(self.reference))
 
     def _declared(self) -> list[Hashable]:
         assert self.order is not None
@@ -90,17 +101,9 @@ class Levels:
         return [level for level in dict.fromkeys(self.order) if level in self.counts]
 
     def _check_text(self, table: Table) -> None:
-        column = table.whole(self.name) if self.name in table else None
-        reject_disguised(self.counts, self.name, column)
-        spellings: dict[str, Hashable] = {}
-        for level in self.counts:
-            plain = unicodedata.normalize("NFKC", str(level)).casefold().rstrip(".")
-            # Short codes such as Aa and aa often differ on purpose.
-            if len(plain) > 2 and spellings.setdefault(plain, level) != level:
-                raise ValueError(
-                    f"Column {self.name!r} has both {spellings[plain]!r} and {level!r}. Spell them "
-                    f"alike, or write C({self.name}) if they are different categories."
-                )
+        if self.name in table:  # Text that a term has made is no misread number.
+            reject_disguised(self.counts, self.name, table.whole(self.name))
+        reject_two_spellings(self.counts, self.name)
         if len(self.counts) > _FEW_ROWS and max(self.counts.values()) == 1:
             raise ValueError(
                 f"Column {self.name!r} has a different value in every row, like an identifier. "
@@ -139,7 +142,9 @@ def examine(name: str, part: Part, table: Table) -> Finding:
         return Quantity(rowwise=variable.is_rowwise())
     kind = variable.kind
     if part.kind == "numbers" or kind == "number":
-        return Quantity(variable.matrix(part.optional).shape[1], variable.is_rowwise())
+        values = variable.matrix(part.optional)
+        reject_extreme(values, name)
+        return Quantity(values.shape[1], variable.is_rowwise())
     reject_unusable(kind, name)
     declared = variable.declared
     order = None
@@ -152,7 +157,7 @@ def examine(name: str, part: Part, table: Table) -> Finding:
         variable.factorized().counts(),
         is_text=kind == "text",
         order=order and tuple(map(as_level, order)),
-        reference=declared and declared.reference,
+        reference=None if declared is None else declared.reference,
         contrast=declared and declared.contrast,
         rowwise=variable.is_rowwise(),
         are_floats=_are_floats(variable),

@@ -1,9 +1,12 @@
-"""Splitting a formula into tokens. Wherever the text spells a column's name, that name wins."""
+"""Splitting a formula into tokens. Wherever the text spells a column's name, that name wins,
+unless the same text is also a formula of other columns.
+"""
 
 from __future__ import annotations
 
+import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from tracereg.data.table import Table, key_of
@@ -14,12 +17,13 @@ _TOKEN = re.compile(
       | (?P<string>'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")
       | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?![\w.])
       | (?P<name>\.?\w[\w.]*)
-      | (?P<symbol>\*\*|//|<<|>>|[=!<>]=|\S)""",
+      | (?P<symbol>%%|%/%|%in%|\*\*|//|<<|>>|[=!<>]=|\S)""",
     re.VERBOSE,
 )
 # After a column's name, these mean that it was only the start of a word, a function or a keyword.
 _CONTINUES = re.compile(r"\w|\s*\(|\s*=(?!=)")
 _NEVER_STARTS_A_NAME = set("`'\"~+-*/:^(),[]=")
+_IN_FORMULAS = {*"+-*/:^(),", "**"}
 OPENING = "([{"
 CLOSING = ")]}"
 
@@ -36,7 +40,7 @@ class Token(NamedTuple):
         return self.kind == "symbol" and self.text in symbols
 
 
-def scan(formula: str, table: Table) -> list[Token]:
+def scan(formula: str, table: Table, functions: Collection[str]) -> list[Token]:
     lengths = sorted({*map(len, table.keys), *map(len, table.arrays)} - {0}, reverse=True)
     tokens = []
     position = 0
@@ -46,10 +50,36 @@ def scan(formula: str, table: Table) -> list[Token]:
             continue
         token = _plain_token(formula, position)
         if formula[position] not in _NEVER_STARTS_A_NAME:
-            token = _column_token(formula, token, table, lengths) or token
+            column = _column_token(formula, token, table, lengths)
+            if column and column.end > token.end and _is_formula(column.text, table, functions):
+                raise ValueError(
+                    f"{column.text!r} is a column's name, and also a formula of other columns. "
+                    "For the column, put it in `backticks`. For the formula, space it differently."
+                )
+            token = column or token
         tokens.append(token)
         position = token.end
     return tokens
+
+
+def _is_formula(text: str, table: Table, functions: Collection[str]) -> bool:
+    """Whether the text is made of columns, joined by a formula's operators or inside functions."""
+    spelt = []
+    for match in _TOKEN.finditer(text):
+        if match[0] in table and match.lastgroup == "name":
+            spelt.append("column")
+        elif match[0] in functions and text[match.end() :].startswith("("):
+            spelt.append("function")
+        elif match.lastgroup == "number" or match[0] in _IN_FORMULAS:
+            spelt.append(match[0].replace(":", "*"))
+        else:
+            return False
+    code = " ".join(spelt)
+    try:
+        ast.parse(code, mode="eval")
+    except SyntaxError:
+        return False
+    return "column" in code and "column (" not in code
 
 
 def _plain_token(formula: str, position: int) -> Token:

@@ -125,10 +125,7 @@ class NaturalSpline:
             x = seen.sample()
             knots = np.quantile(x[(low <= x) & (x <= high)], np.linspace(0, 1, count + 2)[1:-1])
         inner = np.sort(np.ravel(knots))
-        if not ((low < inner) & (inner < high)).all():
-            raise ValueError(
-                f"the knots {inner} must lie strictly between {low} and {high}; lower df"
-            )
+        _check_knots(inner, low, high)
         self.knots = np.r_[low, inner, high]
         self.intercept = intercept
 
@@ -155,6 +152,13 @@ class BSpline(BS):
         high = np.inf if options["upper_bound"] is None else options["upper_bound"]
         super().memorize_chunk(x[(low <= x) & (x <= high)], **options)
 
+    def memorize_finish(self) -> None:
+        super().memorize_finish()
+        knots = self._all_knots
+        inner = knots[self._degree + 1 : len(knots) - self._degree - 1]
+        # Here patsy and the versions of R all give different bases.
+        _check_knots(inner, knots[0], knots[-1])
+
     def transform(self, x: UserData, *arguments: UserData, **keywords: UserData) -> Array:
         options = _bs_options(*arguments, **keywords)
         values = finite_numbers(x).ravel()
@@ -169,6 +173,14 @@ class BSpline(BS):
                 wanted = (values[beyond] - piece[0]) / np.ptp(piece)
                 basis[beyond] = polynomial.polyval(wanted, coefficients).T
         return basis
+
+
+def _check_knots(inner: Array, low: float, high: float) -> None:
+    """Quantiles of a variable with many ties can fall on its boundary."""
+    if not ((low < inner) & (inner < high)).all():
+        raise ValueError(
+            f"the knots {inner} must lie strictly between {low} and {high}. Lower df, or give knots"
+        )
 
 
 def _bs_options(

@@ -14,14 +14,18 @@ from tracereg.data.table import Table
 from tracereg.formula.expression import Expression
 from tracereg.formula.functions import CONSTANTS, FUNCTIONS, R_SPELLINGS
 from tracereg.formula.namespace import Namespace, capture
-from tracereg.formula.tokens import Token
+from tracereg.formula.tokens import OPENING, Token, closing
 from tracereg.formula.transforms import TRANSFORMS
+
+# R's %% and its like bind more tightly than * and /, and less tightly than a sign or a power.
+_SPECIAL = ("%%", "%/%", "%in%")
+_TIGHT = ("^", "**", ".")
 
 
 def translate(text: str, tokens: list[Token], table: Table, namespace: Namespace) -> Expression:
     columns = tuple(dict.fromkeys(token.text for token in tokens if token.kind == "column"))
     try:
-        tree = ast.parse(" ".join(_spelling(token, columns) for token in tokens), mode="eval")
+        tree = ast.parse(_as_python(tokens, columns), mode="eval")
     except SyntaxError:
         raise ValueError(
             f"Cannot read {text!r} in the formula. Join terms with +, and put a column name that "
@@ -44,6 +48,34 @@ def patsy_name(text: str, tokens: list[Token]) -> str:
         if is_odd_name or (written in R_SPELLINGS and written not in ("&", "|")):
             return text
     return str(patsy.EvalFactor(text).name())
+
+
+def _as_python(tokens: list[Token], columns: tuple[str, ...]) -> str:
+    """With brackets around each chain of special operators."""
+    done = ""
+    chain = ""
+    is_special = False
+    wants_operand = True
+    position = 0
+    while position < len(tokens):
+        token = tokens[position]
+        text = _spelling(token, columns)
+        is_operand = token.kind != "symbol" or token.is_symbol(*OPENING)
+        if token.is_symbol(*OPENING):
+            end = closing(tokens, position)
+            text += _as_python(tokens[position + 1 : end], columns) + tokens[end].text
+            position = end
+        is_sign = wants_operand and token.is_symbol("+", "-")
+        if is_operand or is_sign or token.is_symbol(*_SPECIAL, *_TIGHT):
+            chain += f" {text}"
+            is_special |= token.is_symbol(*_SPECIAL)
+        else:
+            done += f"({chain}) {text} " if is_special else f"{chain} {text} "
+            chain = ""
+            is_special = False
+        wants_operand = not is_operand
+        position += 1
+    return (done + (f"({chain})" if is_special else chain)).strip()
 
 
 def _spelling(token: Token, columns: tuple[str, ...]) -> str:

@@ -11,7 +11,7 @@ from tracereg.data.containers import numeric_array
 from tracereg.data.table import Table
 from tracereg.data.values import Factorized, as_numbers, kind_of, trimmed
 from tracereg.formula.expression import Expression
-from tracereg.formula.functions import Categories
+from tracereg.formula.functions import Categories, as_categories
 from tracereg.linalg.arrays import Array, Mask
 
 
@@ -32,7 +32,7 @@ class Variable:
                 name, table.array(name) if name in table.arrays else table.series(name), table
             )
         values = expression.evaluate(table)
-        declared = values if isinstance(values, Categories) else None
+        declared = as_categories(values)
         values = declared.values if declared else values
         if np.shape(values)[:1] != (len(table),):
             raise ValueError(f"The term {name} must give one value for each row of the data.")
@@ -55,6 +55,7 @@ class Variable:
             undefined = np.asarray(~np.isfinite(values).reshape(len(values), -1).all(axis=1))
             if holes_allowed:
                 undefined &= ~self.table.missing(self.expression.columns)
+                undefined &= ~self.expression.missing(self.table)
             self._reject(undefined)
         return values
 

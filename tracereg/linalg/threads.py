@@ -50,6 +50,10 @@ class _Hold:
             if first_or_last:
                 for library, setting in zip(_libraries(), self.settings, strict=True):
                     library.set_num_threads(1 if self.count else setting)
+                    # In recent threadpoolctl the thread that made a setting owns it until it lets
+                    # go, and the fit that ends last may not be the first to begin.
+                    if hasattr(library, "clear_controlling_thread"):
+                        library.clear_controlling_thread()
 
 
 _hold = _Hold()

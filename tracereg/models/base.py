@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import pandas as pd
@@ -16,6 +17,7 @@ from tracereg.data.rows import LabelledRows
 from tracereg.formula.coding import Part
 from tracereg.formula.parser import Formula
 from tracereg.formula.reading import Parts, Sample
+from tracereg.models.dominance import dominant_rows, warn_of
 
 
 class Model:
@@ -32,8 +34,13 @@ class Model:
         model._adopt(sample)
         return model
 
+    @cached_property
+    def _dominant_rows(self) -> list[str]:
+        return dominant_rows(self._design, self._rows)
+
     def _solve(self, solver: Solver[D], options: Options) -> Estimate[D]:
         estimate = solver(self._rows.verified().numbers, as_observed, options)
+        warn_of(self._dominant_rows, stacklevel=3)
         return finished(estimate, self._rows, stacklevel=3)
 
     def __repr__(self) -> str:

@@ -26,6 +26,7 @@ from tracereg.formula.reading import Parts, Sample, read_arrays, read_formula
 from tracereg.inference.sandwich import COV_TYPES, robust_variances
 from tracereg.linalg.arrays import Indices
 from tracereg.models.base import Model, finished, with_axes
+from tracereg.models.dominance import dominant_rows, warn_of
 from tracereg.models.options import common_options
 from tracereg.results import RegressionResults
 from tracereg.solvers.projection import solver
@@ -118,6 +119,8 @@ class ReducedRankRegression(Model):
                 name = responses[int(counts.argmin())]
                 raise ValueError(f"The response {name!r} is missing in every row. Leave it out.")
         self._compressed = solver.compress(sample.rows.numbers, as_observed)
+        squares = self._compressed.projection.norms**2
+        self._dominant_rows = dominant_rows(self._design, self._rows, squares)
 
     def fit(
         self,
@@ -215,6 +218,7 @@ class ReducedRankRegression(Model):
         if options.cross_validates or cov_type != "nonrobust":  # These read the rows again.
             rows.verified()
         estimate = solver.fit_compressed(self._compressed, rows.numbers, as_observed, options)
+        warn_of(self._dominant_rows, stacklevel=2)
         estimate = _with_sandwich(finished(estimate, rows, stacklevel=2), rows, cov_type)
         return RegressionResults(self._design, options, estimate, rows)
 

@@ -53,12 +53,12 @@ def as_html(report: Report) -> str:
     blocks.append(f"<p><strong>{escape(report.title)}</strong></p>")
     if report.formula is not None:
         blocks.append(f"<p><code>{escape(_formula(report))}</code></p>")
-    blocks += map(_html_table, sections(report))
+    blocks += map(html_table, sections(report))
     blocks += [f'<p style="font-size:90%">{escape(note)}</p>' for note in report.notes]
     return "\n".join([*blocks, "</div>"])
 
 
-def _html_table(section: Section) -> str:
+def html_table(section: Section) -> str:
     def cells(row: Sequence[str], is_header: bool = False) -> str:
         parts = []
         for column, text in enumerate(row):
@@ -87,7 +87,7 @@ def as_latex(report: Report) -> str:
     blocks = [rf"\textbf{{{_latex(report.title)}}}"]
     if report.formula is not None:
         blocks.append(rf"\texttt{{{_latex(_formula(report))}}}")
-    blocks += map(_latex_table, sections(report))
+    blocks += map(latex_table, sections(report))
     blocks += [rf"{{\footnotesize {_latex(note)}\par}}" for note in report.notes]
     return "\\begin{flushleft}\n" + "\n\n\\medskip\n".join(blocks) + "\n\\end{flushleft}"
 
@@ -96,7 +96,7 @@ def _latex(text: str) -> str:
     return printable(text).translate(_LATEX)
 
 
-def _latex_table(section: Section) -> str:
+def latex_table(section: Section) -> str:
     width = len(section.header or section.rows[0])
     layout = "l" * section.labels + "r" * (width - section.labels)
     if not section.header and width == 2:
@@ -120,6 +120,10 @@ def as_csv(report: Report) -> str:
             body.insert(section.cut, [section.cut_label])
         rows += [[], *([section.header] if section.header else []), *body]
     rows += [[]] * bool(report.notes) + [["Note", note] for note in report.notes]
+    return csv_rows(rows)
+
+
+def csv_rows(rows: Sequence[Sequence[str]]) -> str:
     out = io.StringIO()
     csv.writer(out, lineterminator="\n").writerows([map(_inert, row) for row in rows])
     return out.getvalue()

@@ -8,7 +8,25 @@ from statsmodels.iolib.summary import Summary as StatsmodelsSummary
 from statsmodels.iolib.table import SimpleTable
 
 from tracereg.report import markup, text
-from tracereg.report.content import Report
+from tracereg.report.content import Report, Section
+
+
+class _Table(SimpleTable):
+    """One table of a summary, which escapes names as the whole does."""
+
+    def __init__(self, section: Section) -> None:
+        super().__init__([list(row) for row in section.rows], list(section.header) or None)
+        self._section = section
+
+    def as_html(self, **formats: object) -> str:
+        return markup.html_table(self._section)
+
+    def as_latex_tabular(self, center: bool = True, **formats: object) -> str:
+        table = markup.latex_table(self._section)
+        return f"\\begin{{center}}\n{table}\n\\end{{center}}" if center else table
+
+    def as_csv(self, **formats: object) -> str:
+        return markup.csv_rows(self.data)
 
 
 class Summary(StatsmodelsSummary):
@@ -20,11 +38,7 @@ class Summary(StatsmodelsSummary):
     def __init__(self, report: Report) -> None:
         super().__init__()
         self._report = report
-        self.tables = [
-            SimpleTable([list(row) for row in section.rows], list(section.header) or None)
-            for section in markup.sections(report)
-            if section.rows
-        ]
+        self.tables = [_Table(section) for section in markup.sections(report) if section.rows]
 
     def _with_extra_text(self) -> Report:
         extra = self.extra_txt.splitlines() if self.extra_txt else []

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from html import escape
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from tracereg.arguments import listing
 from tracereg.data.rows import MemoryRows
 from tracereg.data.types import UserData
 from tracereg.formula.coding import Coding
@@ -18,6 +21,23 @@ from tracereg.linalg.threads import blas_for
 from tracereg.solvers.projection.spectrum import Spectrum
 
 MOST_AXES = 20
+_TESTS = {
+    None: "F test of all terms together",
+    "terms": "F test of each term after those above it",
+    "margin": "F test of each term after all others",
+    "axis": "F test of each axis after the stronger ones",
+}
+
+
+class AnovaFrame(pd.DataFrame):
+    """A frame that prints its ``attrs["notes"]`` below it. Whatever is derived from it is plain."""
+
+    def __repr__(self) -> str:
+        return "\n".join([repr(pd.DataFrame(self)), *self.attrs.get("notes", [])])
+
+    def _repr_html_(self) -> str:
+        notes = (f"<p>{escape(note)}</p>" for note in self.attrs.get("notes", []))
+        return "".join([self.to_html(), *notes])
 
 
 def anova_table(
@@ -33,18 +53,34 @@ def anova_table(
     progress: bool,
 ) -> pd.DataFrame:
     hypotheses = _hypotheses(spectrum, coding, rank, by)
-    shuffle = _shuffle(rows, strata, rng)
+    shuffle, shuffling = _shuffle(rows, strata, rng)
     with blas_for(spectrum.k):
         table = anova(spectrum, rows.block, [*hypotheses.values()], shuffle, permutations, progress)
-    return pd.DataFrame(table._asdict(), pd.Index([*hypotheses, "Residual"]))
+    labelled = AnovaFrame(table._asdict(), pd.Index([*hypotheses, "Residual"]))
+    notes = [f"{_TESTS[by]}, in the full-rank fit; {permutations:,} {shuffling}."]
+    if by == "margin" and (left_out := [x for x in coding.term_names if x not in hypotheses]):
+        notes.append(f"Inside an interaction, so not tested: {listing(left_out)}.")
+    if aliased := [name for name, hypothesis in hypotheses.items() if not hypothesis.df]:
+        notes.append(f"Spanned by other terms, so not tested: {listing(aliased)}.")
+    if by == "axis" and len(hypotheses) < spectrum.usable:
+        notes.append(f"Axes {len(hypotheses) + 1} to {spectrum.usable} were not tested.")
+    labelled.attrs["notes"] = notes
+    return labelled
 
 
-def _shuffle(rows: MemoryRows, strata: UserData, rng: np.random.Generator) -> permutation.Shuffle:
+class _Shuffling(NamedTuple):
+    shuffle: permutation.Shuffle
+    description: str
+
+
+def _shuffle(rows: MemoryRows, strata: UserData, rng: np.random.Generator) -> _Shuffling:
     if strata is not None:
-        return permutation.within_strata(pd.factorize(rows.group_labels(strata))[0], rng)
+        codes = pd.factorize(rows.group_labels(strata))[0]
+        return _Shuffling(permutation.within_strata(codes, rng), "permutations within strata")
     if rows.block.clusters is not None:
-        return permutation.by_cluster_signs(pd.factorize(rows.block.clusters)[0], rng)
-    return permutation.within_strata(np.zeros(len(rows), int), rng)
+        codes = pd.factorize(rows.block.clusters)[0]
+        return _Shuffling(permutation.by_cluster_signs(codes, rng), "sign flips of clusters")
+    return _Shuffling(permutation.within_strata(np.zeros(len(rows), int), rng), "permutations")
 
 
 def _hypotheses(

@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
     from tracereg.report.summary import Summary
 
+REFITS = "bootstrap() gives errors of coefficients, and cross_validate() those of predictions."
+
 
 class Scheme(NamedTuple):
     """How a model is bootstrapped. ``keeps_matrix`` says that each entry keeps its meaning."""
@@ -282,10 +284,11 @@ class Results(ABC, Generic[D, Labelled]):
         return self.df_resid if self.options.sigma is None else np.inf
 
     def _no_formula(self, what: str) -> ValueError:
-        if self.options.is_spectral:
+        # Every fit has a likelihood, unless it was saved before there was one.
+        if self.options.is_spectral and what != "the likelihood":
             return ValueError(
                 f"There is no formula for {what} with method='spectral'. Fit with the default "
-                "method, or use bootstrap()."
+                f"method. {REFITS}"
             )
         return ValueError(f"These results were saved without what {what} would need. Fit again.")
 
@@ -383,13 +386,16 @@ class Results(ABC, Generic[D, Labelled]):
         """For new rows, or else for the training rows with their own weights."""
         if new_rows is None:
             rows = self._training("get_prediction()").in_memory("get_prediction()").complete()
-            weights = weights if rows.block.weights is None else rows.block.weights
+            weights = rows.block.weights if weights is None else weights
         else:
             rows = new_rows.in_memory("get_prediction()")
         means = rows.spread(self.estimate.predict(rows.block))
         of_mean = rows.spread(self._mean_variances(rows.block))
         of_noise = rows.spread(self.estimate.noise.variances(rows.block))
-        of_noise = of_noise / weights_for(weights, data, rows.given_index)[:, None]
+        of_noise = (
+            of_noise
+            / weights_for(1.0 if weights is None else weights, data, rows.given_index)[:, None]
+        )
         return Prediction(
             predicted_mean=self._by_response(means, rows.given_index),
             se_mean=self._by_response(np.sqrt(of_mean), rows.given_index),

@@ -13,7 +13,7 @@ from tracereg.arguments import Seed, check_integer, check_size, seed_of
 from tracereg.core.options import Options
 from tracereg.core.rows import Block
 from tracereg.core.solver import Solver
-from tracereg.data.labels import axis_name, locate
+from tracereg.data.labels import axis_name, lacks_label, locate
 from tracereg.data.rows import MemoryRows
 from tracereg.data.types import UserData
 from tracereg.estimates.table import TableDetail
@@ -50,7 +50,7 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
     >>> results.complete().shape
     (11, 20)
     >>> results.get_prediction([("IBM", 1953), ("IBM", 1954)]).summary_frame().shape
-    (2, 6)
+    (2, 7)
     """
 
     _MODEL = "completion"
@@ -104,7 +104,7 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         return self.fittedvalues if new is None else self._predict(read_cells(self.design, new))
 
     def get_prediction(
-        self, new: UserData = None, weights: UserData = 1.0
+        self, new: UserData = None, weights: UserData = None
     ) -> Prediction[pd.Series]:
         """Predictions with intervals for the mean and for a new observation.
 
@@ -113,14 +113,26 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         new : optional
             Cells, as in `predict`.
         weights : float, column name or array
-            The weights that the new observations would have.
+            The weights that the new observations would have. By default 1, or the observed
+            cells' own.
 
         Returns
         -------
         Prediction
-            Its ``summary_frame()`` has a row for each cell.
+            Its ``summary_frame()`` has a row for each cell, under the labels of a frame's rows or
+            else those of the cells. Its ``unseen`` marks cells in a line without observations.
         """
-        return self._prediction(None if new is None else read_cells(self.design, new), new, weights)
+        rows = None if new is None else read_cells(self.design, new, keep_labels=True)
+        prediction = self._prediction(rows, new, weights)
+        index = prediction.predicted_mean.index
+        is_unseen = np.zeros(len(index), bool)
+        if rows is not None:
+            detail = self.estimate.detail
+            # The count that is appended is that of the code -1.
+            in_row = np.append(detail.row_counts, 0)[rows.block.row_codes]
+            in_column = np.append(detail.column_counts, 0)[rows.block.column_codes]
+            is_unseen = rows.spread(np.minimum(in_row, in_column).astype(float)) == 0
+        return replace(prediction, unseen=pd.Series(is_unseen, index, name="unseen"))
 
     @property
     def _prediction_df(self) -> float:
@@ -130,9 +142,10 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
     def complete(self) -> pd.DataFrame:
         """The table with its holes filled, and its observed cells as they were given.
 
-        A cell that was observed more than once holds the weighted mean of its observations.
+        A cell that was observed more than once holds the weighted mean of its observations. A row
+        with neither a label nor a value, such as a blank line of a file, stays blank.
         """
-        return self._filled(self._cells("complete()"), self.estimate.predict)
+        return self._with_blank_rows(self._filled(self._cells("complete()"), self.estimate.predict))
 
     def transform(self, new_rows: UserData, exog: UserData = None) -> pd.DataFrame:
         """Fill the holes of new rows, without a refit. Each row is filled from its own cells.
@@ -166,7 +179,14 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         rows, columns = self.design.shape
         check_size(check_integer("m", m, 1) * rows, columns, "The tables", filling.USE_PREDICT)
         rng = np.random.default_rng(seed_of(random_state))
-        return [self._filled(cells, filling.sampler(self.estimate, rng)) for _ in range(m)]
+        tables = (self._filled(cells, filling.sampler(self.estimate, rng)) for _ in range(m))
+        return [self._with_blank_rows(table) for table in tables]
+
+    def _with_blank_rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        is_empty = self.estimate.detail.row_counts == 0
+        if is_empty.any():
+            table.loc[is_empty & lacks_label(table)] = np.nan
+        return table
 
     def _cells(self, what: str) -> MemoryRows:
         return self._training(what).in_memory(what)
@@ -221,8 +241,9 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         row, column = np.divmod(cells, block.shape[1])
         rows = self.design.row_labels
         columns = self.design.column_labels
-        rows = rows.rename(axis_name(rows, "row"))
-        return plots.pattern(row, column, rows, columns.rename(axis_name(columns, "column")), ax)
+        rows = rows.to_flat_index().rename(axis_name(rows, "row"))
+        columns = columns.to_flat_index().rename(axis_name(columns, "column"))
+        return plots.pattern(row, column, rows, columns, ax)
 
     def plot_row(self, row: UserData, alpha: float = 0.05, ax: Axes | None = None) -> Axes:
         """Plot a row's observations and its fitted values with their prediction band.

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tracereg.arguments import listing
+from tracereg.core.rows import Block
 from tracereg.core.solver import Solver, as_observed
 from tracereg.data.rows import MemoryRows
 from tracereg.data.table import Role
@@ -24,6 +25,14 @@ from tracereg.results.prediction import Prediction
 from tracereg.solvers.tasks import solver
 
 _MOST_LISTED = 6
+
+
+def _tasks_lie_in_clusters(block: Block) -> bool:
+    if block.clusters is None:
+        return False
+    cluster_of = np.zeros(block.shape[1], np.intp)
+    cluster_of[block.column_codes] = block.clusters
+    return bool(np.array_equal(cluster_of[block.column_codes], block.clusters))
 
 
 class MultiTaskResults(Results[TaskDetail, pd.Series]):
@@ -67,7 +76,7 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
         new: UserData = None,
         tasks: UserData = None,
         exog: UserData = None,
-        weights: UserData = 1.0,
+        weights: UserData = None,
     ) -> Prediction[pd.Series]:
         """Predictions with standard errors and intervals, given the rank.
 
@@ -148,8 +157,10 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
         return type(self)(design, self.options, estimate, self.rows)
 
     def _scheme(self, problem: resampling.Problem) -> Scheme:
-        """Average slopes vary with the tasks that were drawn, so those are resampled."""
-        if not self.estimate.detail.has_average_slopes:
+        """Tasks are resampled if there are average slopes, which vary with the tasks that were
+        drawn, or if each task lies in one cluster, whose sign would hardly move its slopes."""
+        block = problem.block
+        if not (self.estimate.detail.has_average_slopes or _tasks_lie_in_clusters(block)):
             return super()._scheme(problem)
         options = replace(problem.options, rank=self.rank, threshold=None)
         draw = resampling.with_replacement(problem._replace(options=options), lines="column")

@@ -28,6 +28,8 @@ class Prediction(Generic[Labelled]):
         Degrees of freedom of the t distribution behind the intervals.
     bounds : tuple of float
         Means and intervals are clipped to this range.
+    unseen : Series or None
+        In completion, which cells lie in a row or column that had no observation.
     """
 
     predicted_mean: Labelled
@@ -35,6 +37,7 @@ class Prediction(Generic[Labelled]):
     se_obs: Labelled
     df: float = np.inf
     bounds: tuple[float, float] = (-np.inf, np.inf)
+    unseen: pd.Series | None = None
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> pd.DataFrame:
         """``lower`` and ``upper`` limits for the mean or, with ``obs``, for a new observation."""
@@ -46,13 +49,16 @@ class Prediction(Generic[Labelled]):
         """A row for each prediction, with statsmodels' columns.
 
         These are ``mean``, ``mean_se``, ``mean_ci_lower``, ``mean_ci_upper``, ``obs_ci_lower`` and
-        ``obs_ci_upper``. With several responses the rows are indexed by response, then row.
+        ``obs_ci_upper``, and in completion ``unseen``. With several responses the rows are indexed
+        by response, then row.
         """
         columns = {"mean": np.clip(flat(self.predicted_mean), *self.bounds)}
         columns["mean_se"] = flat(self.se_mean)
         for prefix in ("mean", "obs"):
             limits = self.conf_int(prefix == "obs", alpha)
             columns |= {f"{prefix}_ci_{side}": limits[side].to_numpy() for side in limits}
+        if self.unseen is not None:
+            columns["unseen"] = self.unseen.to_numpy()
         return pd.DataFrame(columns, limits.index, copy=False)
 
     def _index(self) -> pd.Index:

@@ -31,7 +31,7 @@ from tracereg.report.plots import matrices
 from tracereg.report.plots import regression as plots
 from tracereg.results import summary
 from tracereg.results.anova import anova_table
-from tracereg.results.base import Results, Scheme
+from tracereg.results.base import REFITS, Results, Scheme
 from tracereg.results.labelling import Labeller, components, labels_of
 from tracereg.results.prediction import Prediction
 from tracereg.results.regression_plots import residual_plot, triplot
@@ -236,7 +236,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             reason = "for a ridge fit"
         else:
             reason = "with more predictors than rows, or no residual degrees of freedom"
-        return ValueError(f"There is no formula for {what} {reason}. Use bootstrap().")
+        return ValueError(f"There is no formula for {what} {reason}. {REFITS}")
 
     def predict(self, new: UserData = None, condition: UserData = None) -> pd.DataFrame:
         """Predict the responses.
@@ -256,7 +256,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         return self.fittedvalues if new is None else self._predict(self._new_rows(new, condition))
 
     def get_prediction(
-        self, new: UserData = None, condition: UserData = None, weights: UserData = 1.0
+        self, new: UserData = None, condition: UserData = None, weights: UserData = None
     ) -> Prediction[pd.DataFrame]:
         """Predictions with standard errors and intervals, given the rank.
 
@@ -265,7 +265,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         new, condition
             As for `predict`.
         weights : float, column name or array of shape (rows,)
-            The weights of the new observations, which divide their noise variance.
+            The weights of the new observations, which divide their noise variance. By default 1,
+            or the training rows' own.
 
         Returns
         -------
@@ -361,6 +362,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         -------
         DataFrame
             Columns ``df``, ``variance``, ``F`` and ``pvalue``, and a last row for the residual.
+            It prints with the name of the test and any terms left out, from ``attrs["notes"]``.
         """
         check_choice("by", by, (None, "terms", "margin", "axis"))
         projection = self._projection("anova()")
@@ -422,7 +424,9 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
 
     def plot_matrix(self, ax: Axes | None = None) -> Axes:
         """Plot the low-rank coefficients as a heat map."""
-        table = self.matrix.rename_axis(index="Predictor", columns="Response")
+        table = self.matrix
+        table.index = table.index.to_flat_index().rename("Predictor")
+        table.columns = table.columns.to_flat_index().rename("Response")
         return matrices.heat_map(table, "Coefficient", ax)
 
     plot_coefficients = plot_matrix

@@ -32,6 +32,8 @@ def describe(results: RegressionResults) -> summary.Description:
     notes = [*_rank_notes(results), *_response_notes(results)]
     if isinstance(coefficients, Section) and detail.covariance is not None:
         kind = "" if results.cov_type == "nonrobust" else f" ({results.cov_type})"
+        if not kind and results.options.sigma is not None:
+            kind = " (by the residuals)"
         notes.insert(0, summary.conditional_note(kind))
     return summary.Description(
         title="Reduced-Rank Regression",

@@ -81,7 +81,11 @@ def _spectrum(selection: Selection) -> Section:
 
 def method_lines(results: Results[D, Labelled]) -> list[Line]:
     """For the models that have two methods."""
-    steps = f", {results.iterations:,} iterations" if results.iterations else ""
+    steps = (
+        f", {results.iterations:,} iteration{'s' * (results.iterations > 1)}"
+        if results.iterations
+        else ""
+    )
     return [Line("Method", results.method + steps)]
 
 
@@ -131,7 +135,7 @@ def _aliasing_notes(results: Results[D, Labelled]) -> Iterator[str]:
     ]
     absorbed = [columns[column] for column, on in aliased if not on] + without_columns
     if absorbed:
-        yield f"Constant or absorbed by other terms, so left out: {names(absorbed)}."
+        yield f"Constant or absorbed by other terms, so left out: {names(dict.fromkeys(absorbed))}."
     collinear = [
         f"{names([columns[column]])} (with {names(columns[list(on)])})"
         for column, on in aliased

@@ -70,7 +70,7 @@ class TraceResults(Results[TraceDetail, pd.Series]):
         return self.fittedvalues if new is None else self._predict(self._new_rows(new, exog))
 
     def get_prediction(
-        self, new: UserData = None, exog: UserData = None, weights: UserData = 1.0
+        self, new: UserData = None, exog: UserData = None, weights: UserData = None
     ) -> Prediction[pd.Series]:
         """Predictions with standard errors and intervals, given the rank.
 
@@ -79,7 +79,8 @@ class TraceResults(Results[TraceDetail, pd.Series]):
         new, exog
             As for `predict`.
         weights : float, column name or array of shape (rows,)
-            The weights of the new observations, which divide their noise variance.
+            The weights of the new observations, which divide their noise variance. By default 1,
+            or the training rows' own.
         """
         return self._prediction(None if new is None else self._new_rows(new, exog), new, weights)
 

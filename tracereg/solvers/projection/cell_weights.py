@@ -63,11 +63,13 @@ class _Cells(NamedTuple):
 class CellMoments:
     """Each response's normal equations about its ``mean``, in the orthonormal ``basis``.
 
-    ``own`` has the coefficients of each response's own fit, and ``gains`` the factors on its
-    weighted residuals. ``df`` and ``sigma`` are those of these fits together.
+    ``design`` has the coordinates of ``[Z X]``. ``own`` has the coefficients of each response's own
+    fit, and ``gains`` the factors on its weighted residuals. ``df`` and ``sigma`` are those of
+    these fits together.
     """
 
     basis: Basis
+    design: Array
     mean: Array
     moments: TaskMoments
     own: Array
@@ -101,6 +103,7 @@ class CellMoments:
         residual_df = projection.count - rows.layout.intercept - len(basis.kept)
         return cls(
             basis=basis,
+            design=projection.design,
             mean=mean,
             moments=moments,
             own=own,
@@ -120,7 +123,8 @@ class CellMoments:
 
     def refit(self, found: Components, options: Options, start: Factors | None) -> Components:
         """Weighted least squares at the rank that was found."""
-        projection = found.projection
+        # The working response was decomposed anew, and its axes may have other signs than ours.
+        projection = replace(found.projection, design=self.design, kept=self.basis.kept)
         first = 1 + projection.covariate_rank
         eliminated = self.moments.without_first(first, _SINGULAR)
         rest = eliminated.moments

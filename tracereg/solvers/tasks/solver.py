@@ -92,7 +92,7 @@ def fit(
     return Estimate(
         matrix=slopes.matrix,
         coefficients=slopes.coefficients,
-        aliased=_aliased(tasks.moments),
+        aliased=_aliased(tasks.moments, options),
         selection=slopes.selection,
         noise=noise,
         status=replace(
@@ -191,14 +191,17 @@ def _noise_level(best: SweepFit, variances: Array) -> float:
 def _unit(best: SweepFit) -> float:
     """The norm of a typical predictor in a typical task."""
     moments = best.tasks.moments
-    variance = best.tasks.pooled.diagonal()[: moments.predictors].mean()
+    variances = best.tasks.pooled.diagonal()[: moments.predictors]
+    variance = variances.sum() / max(np.count_nonzero(variances), 1)
     return float(np.sqrt(variance * moments.dof.mean())) or 1.0
 
 
-def _aliased(moments: TaskMoments) -> Aliases:
+def _aliased(moments: TaskMoments, options: Options) -> Aliases:
+    """The closed form takes the distribution of the predictors as known, and leaves none out."""
     gram = moments.gram.sum(axis=0)
     p = moments.predictors
-    return gram_aliases(gram[p:, p:]) | shifted(gram_aliases(gram[:p, :p]), moments.shared)
+    predictors = {} if options.is_spectral else gram_aliases(gram[:p, :p])
+    return gram_aliases(gram[p:, p:]) | shifted(predictors, moments.shared)
 
 
 def with_new_tasks(
