@@ -18,7 +18,7 @@ from tracereg.formula.expression import Expression
 from tracereg.formula.parser import Formula, Term, variables_of
 from tracereg.formula.variables import Variable
 from tracereg.linalg.arrays import Array, Indices
-from tracereg.linalg.columns import Columns, Product, Slab
+from tracereg.linalg.columns import ColumnBlock, Columns, Product
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class Coding:
 
     def _blocks(
         self, piece: Piece, table: Table, values: dict[str, Array | Indices]
-    ) -> tuple[Slab, ...]:
+    ) -> tuple[ColumnBlock, ...]:
         """``values`` holds the variables that earlier pieces have read."""
         if piece.contrasts is None:
             return table.numbers(piece.variables).blocks

@@ -61,7 +61,7 @@ class Product:
 class Selected:
     """Some rows of a block."""
 
-    block: Slab
+    block: ColumnBlock
     rows: Indices
 
     @property
@@ -77,10 +77,10 @@ class Selected:
 
 
 # One block of columns. Indexing it by rows gives an array.
-Slab: TypeAlias = Array | Product | Selected
+ColumnBlock: TypeAlias = Array | Product | Selected
 
 
-def _compact(block: Slab) -> Slab:
+def _compact(block: ColumnBlock) -> ColumnBlock:
     if not isinstance(block, Selected):
         return block
     whole = _compact(block.block)
@@ -89,7 +89,7 @@ def _compact(block: Slab) -> Slab:
     return whole[block.rows]
 
 
-def _narrowed(block: Slab, span: slice) -> Slab:
+def _narrowed(block: ColumnBlock, span: slice) -> ColumnBlock:
     if isinstance(block, Selected):
         return Selected(_narrowed(block.block, span), block.rows)
     return block[:][:, span]
@@ -99,7 +99,7 @@ def _narrowed(block: Slab, span: slice) -> Slab:
 class Columns:
     """Blocks of columns with the same rows, which may be views of the user's data."""
 
-    blocks: tuple[Slab, ...]
+    blocks: tuple[ColumnBlock, ...]
     length: int
 
     @classmethod
@@ -135,7 +135,7 @@ class Columns:
         )
         return Columns(tuple(blocks), self.length)
 
-    def spans(self) -> Iterator[tuple[slice, Slab]]:
+    def spans(self) -> Iterator[tuple[slice, ColumnBlock]]:
         """Each block with the columns that it fills."""
         start = 0
         for block in self.blocks:
