@@ -76,3 +76,16 @@ def test_bootstrap_intervals_cover_the_entries(design):
         assert replicates.rank_frequencies.idxmax() == 2
         shares.append(inside(replicates.matrix_conf_int(), sample.truth.ravel("F")))
     assert_allclose(np.mean(shares), 0.95, atol=0.03)
+
+
+def test_errors_of_tasks_allow_for_components_too_weak_to_keep():
+    errors = []
+    variances = []
+    for seed in range(40):
+        sample = column_masks(600, (10, 40), 2, strength=1.8, random_state=seed)
+        results = model_of(sample).fit()
+        if results.rank < 2:
+            errors.append(np.mean((results.matrix.to_numpy() - sample.truth) ** 2))
+            variances.append(np.mean(results.matrix_bse.to_numpy() ** 2))
+    assert len(errors) > 20
+    assert_allclose(np.mean(variances), np.mean(errors), rtol=0.3)

@@ -11,13 +11,14 @@ design forms its own Z. The cut, and the estimate of the noise level, are the sa
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from tracereg.core.estimate import Figure, Selection
+from tracereg.core.estimate import Factors, Figure, Selection
 from tracereg.core.options import Options
 from tracereg.linalg.arrays import Array
-from tracereg.linalg.lowrank import rank_at
+from tracereg.linalg.lowrank import rank_at, svd
 
 GIVEN_RANK = "the user"
 GIVEN_THRESHOLD = "the given threshold"
@@ -107,3 +108,20 @@ class InverseRoot:
         last = np.moveaxis(values, axis, -1)
         product = last * self.root if self.root.ndim == 1 else last @ self.root
         return np.moveaxis(product, -1, axis)
+
+
+class Thresholded(NamedTuple):
+    matrix: Factors
+    selection: Selection
+
+
+def threshold_sum(
+    sums: Array, squares: Array, left: InverseRoot, right: InverseRoot, mu: float, options: Options
+) -> Thresholded:
+    """The estimate from a dense Z, given as the ``sums`` of its terms and of their ``squares``."""
+    spectrum = svd(sums)
+    noise_level = plug_in_noise_level(squares.sum(axis=1), squares.sum(axis=0))
+    selection = cut(spectrum.values, noise_level, mu, options)
+    kept = spectrum.truncate(selection.rank)
+    matrix = Factors(left.times(kept.left * kept.values), right.times(kept.right))
+    return Thresholded(matrix, selection)

@@ -5,7 +5,9 @@ and the mean of the scores) moves the coefficients of task t by D [v_t, 1]. The 
 then make up for a part K_t of that, and add an error of covariance S_t. So the error of the
 coefficients of ``[predictors, covariates]`` in task t is
 
-    (I − U K_t) D [v_t, 1] + U e_t,    Cov(e_t) = S_t.
+    (I − U K_t) (D [v_t, 1] + d_t) + U e_t,    Cov(e_t) = S_t,
+
+where d_t is the part of the slopes that lies beyond the rank, if the data chose that.
 """
 
 from __future__ import annotations
@@ -52,6 +54,7 @@ class TaskCovariance:
     ``root`` is a root of the covariance of D, (columns, rank + 1, size). ``gains`` has each K_t
     and ``score_covs`` each S_t. A task's pivot is the point of the columns at which the error of
     its fitted mean is independent of the slopes' errors, and ``pivot_variances`` are those there.
+    ``remainder`` is a root of the covariance of d_t.
     """
 
     root: Array
@@ -59,6 +62,7 @@ class TaskCovariance:
     score_covs: Array
     pivots: Array
     pivot_variances: Array
+    remainder: Array | None = None
 
     def of_contrasts(self, matrix: Factors, task: Indices, contrasts: Array) -> Array:
         """The variance of each row of ``contrasts`` times the coefficients of its task."""
@@ -66,6 +70,8 @@ class TaskCovariance:
         along = contrasts[:, : len(loadings)] @ loadings
         own = np.einsum("nk,nkl,nl->n", along, self.score_covs[task], along)
         uncompensated = contrasts - np.einsum("nk,nkj->nj", along, self.gains[task])
+        if self.remainder is not None:
+            own += row_squares(uncompensated @ self.remainder)
         with_one = np.column_stack([scores[task], np.ones(len(task))])
         shared = np.tensordot(uncompensated[:, :, None] * with_one[:, None, :], self.root)
         return np.maximum(own, 0) + row_squares(shared)

@@ -113,7 +113,9 @@ SCHEMA = {
     ),
     "population": Record(Population, "mean root"),
     "levels": Record(Levels, "centre mean variance mean_variance"),
-    "task_covariance": Record(TaskCovariance, "root gains score_covs pivots pivot_variances"),
+    "task_covariance": Record(
+        TaskCovariance, "root gains score_covs pivots pivot_variances remainder"
+    ),
 }
 _KINDS = {record.cls: kind for kind, record in SCHEMA.items()}
 

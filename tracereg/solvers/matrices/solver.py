@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracereg.core.closed_form import Choice, InverseRoot, cut, plug_in_noise_level
+from tracereg.core.closed_form import Choice, InverseRoot, threshold_sum
 from tracereg.core.covariates import Covariates
 from tracereg.core.estimate import Estimate, Factors
 from tracereg.core.goodness import residual_scale
@@ -20,7 +20,6 @@ from tracereg.estimates.trace import MatrixCovariance, TraceDetail
 from tracereg.linalg.arrays import Array, Mask
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.edges import white_edge
-from tracereg.linalg.lowrank import svd
 from tracereg.linalg.threads import blas_for
 from tracereg.linalg.whitening import whitener
 from tracereg.solvers.matrices.averaging import Candidate, best_candidate
@@ -60,11 +59,9 @@ def _closed_form(X: Array, y: Array, covariates: Covariates, options: Options) -
         sums += terms.sum(axis=0)
         squares += np.einsum("nij,nij->ij", terms, terms)
     gain = options.mu**2 / covariates.total_weight
-    spectrum = svd(gain * sums)
-    noise_level = gain * plug_in_noise_level(squares.sum(axis=1), squares.sum(axis=0))
-    selection = cut(spectrum.values, noise_level, options.mu, options)
-    kept = spectrum.truncate(selection.rank)
-    matrix = Factors(left.times(kept.left * kept.values), right.times(kept.right))
+    matrix, selection = threshold_sum(
+        gain * sums, gain**2 * squares, left, right, options.mu, options
+    )
     return Term(matrix, selection, is_diagonal=False)
 
 

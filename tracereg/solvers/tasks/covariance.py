@@ -12,6 +12,7 @@ import numpy as np
 
 from tracereg.linalg.arrays import EPS, Array
 from tracereg.linalg.columns import chunks
+from tracereg.linalg.packed import unpack
 from tracereg.solvers.tasks.sweep import SweepFit, free_entries, with_one
 
 # The least eigenvalue of the standardized information. A direction that the model does not identify
@@ -25,6 +26,7 @@ class JointCovariance(NamedTuple):
     root: Array
     gains: Array
     score_covs: Array
+    remainder: Array | None = None
 
 
 def joint_covariance(fit: SweepFit, shrunk: bool, scale: float) -> JointCovariance:
@@ -62,6 +64,38 @@ def joint_covariance(fit: SweepFit, shrunk: bool, scale: float) -> JointCovarian
     root = np.tensordot(tasks.axes, root.reshape(tasks.width, fit.rank + 1, len(axes)), 1)
     unit = 1.0 if shrunk else scale * fit.precisions[0]
     return JointCovariance(root=root * np.sqrt(unit), gains=gains, score_covs=score_covs * unit)
+
+
+def remainder_root(fit: SweepFit, gains: Array, scale_is_given: bool) -> Array:
+    """τ times the whitening of the predictors, for slopes beyond the rank that are N(0, τ² I).
+
+    Components too weak to be kept are part of the error. A task's score for its slopes,
+    s_t = w_t X_t' r_t, has the covariance M_t + τ² M_t², with M_t = w_t G_t (I − U K_t). τ² is the
+    moment estimate from Σ |s_t|², as DerSimonian and Laird's is in a meta-analysis. An estimate
+    of the noise has taken in τ² (tr M_t)² / df_t of that sum.
+    """
+    tasks = fit.tasks
+    p = tasks.predictors
+    axes = tasks.axes[:, :p]
+    loadings = fit.loadings.mean[:p, :-1]
+    traces = 0.0
+    squares = 0.0
+    for part in chunks(len(gains), tasks.width**2):
+        information = fit.precisions[part, None, None] * unpack(tasks.packed[part])[:, :p, :p]
+        information -= information @ loadings @ (gains[part] @ axes)
+        own_traces = np.einsum("tii->t", information)
+        traces += own_traces.sum()
+        squares += np.vdot(information, information)
+        if not scale_is_given:
+            squares -= np.sum(own_traces**2 / np.maximum(tasks.moments.dof[part], 1))
+    # Each component, and any average slope, uses up the worth of one task.
+    spare = 1 - (fit.rank + tasks.centred) / len(gains)
+    excess = np.sum((fit.precisions[:, None] * fit.whitened_gradient) ** 2) - spare * traces
+    if fit.rank == p or min(spare, excess, squares) <= 0:
+        return axes[:, :0]
+    # The remainder cannot account for more than all of the residuals.
+    most = tasks.moments.dof.sum() / traces
+    return axes * np.sqrt(min(excess / (spare * squares), most))
 
 
 def _kronecker(matrices: Array, scores: Array) -> Array:

@@ -22,7 +22,7 @@ from tracereg.linalg.arrays import Array, divide_or_zero
 from tracereg.linalg.edges import coloured_edge
 from tracereg.linalg.threads import blas_for
 from tracereg.linalg.whitening import gram_aliases
-from tracereg.solvers.tasks.covariance import JointCovariance, joint_covariance
+from tracereg.solvers.tasks.covariance import JointCovariance, joint_covariance, remainder_root
 from tracereg.solvers.tasks.intercepts import Tasks
 from tracereg.solvers.tasks.moments import TaskMoments
 from tracereg.solvers.tasks.population import population_of
@@ -77,6 +77,7 @@ def fit(
             score_covs=slopes.covariance.score_covs,
             pivots=intercepts.pivots,
             pivot_variances=intercepts.pivot_variances,
+            remainder=slopes.covariance.remainder,
         )
     detail = TaskDetail(
         intercepts=intercepts.values,
@@ -136,6 +137,9 @@ def _iterated(tasks: Tasks, options: Options, start: Estimate[TaskDetail] | None
     scale = residual_scale(best.rss, df_resid, options)
     by_task = 1 / best.precisions if options.shrinks else None
     covariance = joint_covariance(best, options.shrinks, scale)
+    if options.shrinks and options.rank_is_free:
+        remainder = remainder_root(best, covariance.gains, options.sigma is not None)
+        covariance = covariance._replace(remainder=remainder)
     covariate_root = covariance.root[p:, -1]
     values = _singular_values(best)
     noise_level = _noise_level(best, np.full(count, scale) if by_task is None else by_task)

@@ -6,18 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracereg.core.closed_form import InverseRoot, cut, plug_in_noise_level
+from tracereg.core.closed_form import InverseRoot, threshold_sum
 from tracereg.core.estimate import Factors, Selection
 from tracereg.core.options import Options
 from tracereg.core.rows import Block
 from tracereg.core.solver import Working
 from tracereg.linalg.arrays import Array
-from tracereg.linalg.lowrank import svd
 from tracereg.linalg.whitening import whitener
 from tracereg.solvers.tasks.intercepts import Tasks, batches
 
 
-class Thresholded(NamedTuple):
+class ClosedForm(NamedTuple):
     """``unscaled_cov`` is the covariance of the ``params`` at unit noise, given the matrix."""
 
     matrix: Factors
@@ -26,7 +25,7 @@ class Thresholded(NamedTuple):
     unscaled_cov: Array
 
 
-def threshold_tasks(block: Block, working: Working, tasks: Tasks, options: Options) -> Thresholded:
+def threshold_tasks(block: Block, working: Working, tasks: Tasks, options: Options) -> ClosedForm:
     p, count = block.shape
     moments = tasks.moments
     covariate_axes = whitener(moments.gram[:, p:, p:].sum(axis=0))
@@ -44,12 +43,10 @@ def threshold_tasks(block: Block, working: Working, tasks: Tasks, options: Optio
         squares[batch.tasks] = np.sum(terms**2, axis=1)
     # μ² / n, where each intercept uses up one row of average weight.
     gain = count / (moments.dof.sum() * tasks.weights.sum() / len(block))
-    spectrum = svd(gain * sums.T)
-    noise_level = gain * plug_in_noise_level(squares.sum(axis=0), squares.sum(axis=1))
-    selection = cut(spectrum.values, noise_level, np.sqrt(count), options)
-    kept = spectrum.truncate(selection.rank)
-    matrix = Factors(left.times(kept.left * kept.values), right.times(kept.right))
+    matrix, selection = threshold_sum(
+        gain * sums.T, gain**2 * squares.T, left, right, np.sqrt(count), options
+    )
 
     slopes_alone = np.pad(matrix.dense().T, [(0, 0), (0, moments.shared)])
     params = inverse @ moments.gradient(slopes_alone)[:, p:].sum(axis=0)
-    return Thresholded(matrix, selection, params, inverse)
+    return ClosedForm(matrix, selection, params, inverse)
