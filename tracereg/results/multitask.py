@@ -85,7 +85,8 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
         new, tasks, exog
             As for `predict`.
         weights : float, column name or array of shape (rows,)
-            The weights of the new observations, which divide their task's noise variance.
+            The weights of the new observations, which divide their task's noise variance. By
+            default 1, or the training rows' own.
         """
         rows = None if new is None else self._new_rows(new, tasks, exog)
         return self._prediction(rows, new, weights)
