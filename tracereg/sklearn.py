@@ -48,7 +48,7 @@ class ReducedRankRegressor(base.MultiOutputMixin, base.RegressorMixin, base.Base
         rank: int | str = "auto",
         *,
         ridge: float | str | None = None,
-        scaling: str | None = None,
+        scaling: str | None = "auto",
         fit_intercept: bool = True,
         cv: UserData = 10,
         random_state: Seed = 0,

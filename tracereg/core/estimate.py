@@ -9,7 +9,7 @@ import numpy as np
 
 from tracereg.core.rows import Block
 from tracereg.linalg.aliasing import Aliases
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.lowrank import svd_of_product
 from tracereg.linalg.threads import blas_for
 
@@ -84,7 +84,10 @@ class Noise:
 
 @dataclass(frozen=True, eq=False)
 class Status:
-    """How the fit ended and how well it does. ``capped`` says that a size limit held the rank."""
+    """How the fit ended and how well it does. ``capped`` says that a size limit held the rank.
+
+    ``set_aside`` has the positions of the observations that a robust fit left out of its ``nobs``.
+    """
 
     nobs: int
     rsquared: float
@@ -93,6 +96,7 @@ class Status:
     converged: bool = True
     iterations: int = 0
     capped: bool = False
+    set_aside: Indices | None = None
 
 
 class Detail(Protocol):

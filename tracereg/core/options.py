@@ -19,6 +19,8 @@ class Options:
     ``mu``, ``row_cov`` and ``column_cov`` are the paper's μ, R and C: the distribution of the
     design, for the closed form. A vector stands for a diagonal matrix, such as the chances of
     sampling each row. With ``needs_evidence``, a cross-validated fit must beat rank 0 clearly.
+    ``scaling``, ``cov_type`` and ``serial`` are the model of the noise that is in force, and
+    ``is_learned`` says that the user left ``cov_type`` to the data.
     """
 
     rank: int | str = "auto"
@@ -29,6 +31,7 @@ class Options:
     maxiter: int = MAXITER
     tol: float = TOL
     progress: bool = False
+    robust: bool = False
 
     mu: float = 1.0
     row_cov: Array | None = None
@@ -41,6 +44,9 @@ class Options:
     one_se: bool = False
     seed: int = 0
     cov_type: str = "nonrobust"
+    is_learned: bool = False
+    serial: float = 0.0
+    run_length: int = 0
     needs_evidence: bool = False
 
     # Completion's.

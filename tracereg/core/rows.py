@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -65,7 +66,8 @@ class Block:
     variances of whole observations. ``cell_weights`` multiply them for single responses, and are 0
     where a response is missing. ``clusters`` number the groups of dependent rows, and
     ``fold_groups`` the groups that stay in one fold, unless ``splits`` give the folds outright.
-    ``start`` is the position of the first row among those of all partitions.
+    ``start`` is the position of the first row among those of all partitions. ``times`` put the
+    rows in order, if they are not in it already.
     """
 
     intercept: bool
@@ -82,6 +84,7 @@ class Block:
     fold_groups: Indices | None = None
     splits: tuple[Split, ...] = ()
     start: int = 0
+    times: Indices | None = None
 
     @classmethod
     def of_cells(cls, shape: tuple[int, int], row: Indices, column: Indices) -> Block:
@@ -108,6 +111,11 @@ class Block:
     def design(self) -> Columns:
         """The covariates and then the predictors: ``[Z X]``."""
         return self.covariates.beside(self.predictors)
+
+    @cached_property
+    def order(self) -> Indices | None:
+        """The positions of the rows from the first in time to the last; None if they are so."""
+        return None if self.times is None else np.argsort(self.times)
 
     @property
     def row_codes(self) -> Indices:
@@ -140,6 +148,7 @@ class Block:
             clusters=taken(self.clusters),
             fold_groups=taken(self.fold_groups),
             splits=(),
+            times=taken(self.times),
         )
 
     def with_groups(self, grouping: Grouping, codes: Indices) -> Block:

@@ -1,4 +1,4 @@
-"""The sampling variance of a reduced-rank fit, given its rank.
+"""The mean squared error of a reduced-rank fit.
 
 To first order the error is that of least squares inside the span of the intercept, Z and the kept
 scores, and outside that span only the part of the noise along the kept loadings gets through.
@@ -7,11 +7,15 @@ Writing G₁ and G − G₁ for the two parts of (D'D)⁻¹, and K for the proje
     Cov(vec B) = Σ ⊗ G₁ + K'ΣK ⊗ (G − G₁).
 
 Standard errors need only the diagonals of the factors, and no more is kept.
+
+Where the data chose the rank, what was cut may hold signal, which is then an error of the estimate.
+Its mean square is added to the variance: see `Doubt`.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +26,26 @@ from tracereg.linalg.arrays import Array, Indices, row_squares
 from tracereg.linalg.columns import Columns, chunks
 from tracereg.linalg.projection import Projection
 from tracereg.linalg.threads import serial_blas
+
+# A row with 1 − leverage below this is fitted exactly, whatever its response.
+_LEAST_RESIDUAL_SHARE = 1e-10
+
+
+def residual_shares(coordinates: Array) -> Array:
+    """1 − leverage, from the rows' weighted coordinates; 0 for a row that is fitted exactly."""
+    shares = 1 - row_squares(coordinates)
+    return np.where(shares > _LEAST_RESIDUAL_SHARE, shares, 0.0)
+
+
+class Doubt(NamedTuple):
+    """Let the part C that was cut be signal and noise with the variances s and 1 − s.
+
+    The signal is then sC on average, and varies about that by s(1 − s) times the mean square of C's
+    rows. These are the posterior means of s² and of s(1 − s).
+    """
+
+    bias: float
+    spread: float
 
 
 class Basis(NamedTuple):
@@ -73,17 +97,13 @@ class Basis(NamedTuple):
         inside[:, first:] = coordinates[:, first:] @ self.scores @ self.scores.T
         return inside
 
-    def leverages(self, coordinates: Array) -> Array:
-        """The squared lengths inside and outside that span, as two columns."""
-        inside = self.inside(coordinates)
-        return np.column_stack([row_squares(inside), row_squares(coordinates - inside)])
-
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
     """K is ``weights @ loadings.T``, and ``noise`` has the diagonals of Σ and K'ΣK as its rows.
 
     ``full`` holds the coordinates of the full-rank fit, whose residuals estimate the noise.
+    ``row_covariance`` is that of the noise's coordinates, where predictions are to allow for it.
     """
 
     basis: Basis
@@ -92,16 +112,60 @@ class Covariance:
     noise: Array
     full: Array
     response_mean: Array
+    doubt: Doubt | None = None
+    row_covariance: Array | None = None
 
     def variances(self, coordinates: Array) -> Array:
-        """Of the predictions at these coordinates, for noise that is alike in all rows."""
+        """Of the predictions at these coordinates, given the rank."""
         check_size(len(coordinates), self.noise.shape[1], "The variances", "Use fewer responses.")
-        return self.basis.leverages(coordinates) @ self.noise
+        inside = self.basis.inside(coordinates)
+        outside = coordinates - inside
+        if self.row_covariance is None:
+            return np.column_stack([row_squares(inside), row_squares(outside)]) @ self.noise
+        pairs = [(inside, inside), (outside, outside), (2 * inside, outside)]
+        products = [np.einsum("ij,ij->i", a @ self.row_covariance, b) for a, b in pairs]
+        # In a whitened fit, the diagonal of ΣK is that of K'ΣK, which is the smaller.
+        noise = np.vstack([self.noise, self.noise.min(axis=0)])
+        return np.maximum(np.column_stack(products) @ noise, 0)
+
+    def allowance(self, coordinates: Array) -> Array | float:
+        """What the choice of the rank adds to those variances."""
+        if self.doubt is None:
+            return 0.0
+        outside = (coordinates - self.basis.inside(coordinates))[:, 1:]
+        squares = self.doubt.bias * (outside @ self.full) ** 2
+        return squares + np.outer(self.doubt.spread * row_squares(outside), self._cut_squares)
+
+    def allowance_of_params(self) -> Array | float:
+        """What it adds to the whole of Cov(vec B)."""
+        if self.doubt is None:
+            return 0.0
+        coordinates = self.basis.of_params()
+        outside = (coordinates - self.basis.inside(coordinates))[:, 1:]
+        cut = (outside @ self.full).T.ravel()
+        spread = np.kron(self._cut.T @ self._cut, outside @ outside.T)
+        return np.asarray(self.doubt.bias * np.outer(cut, cut) + self.doubt.spread * spread, float)
+
+    @cached_property
+    def _cut(self) -> Array:
+        """C, over the root of the number of its rows."""
+        scores = self.basis.scores
+        projected = self.full[len(self.full) - len(scores) :]
+        cut = projected - scores @ (scores.T @ projected)
+        return cut / np.sqrt(len(scores) - scores.shape[1])
+
+    @cached_property
+    def _cut_squares(self) -> Array:
+        return row_squares(self._cut.T)
 
     def variances_at(self, design: Columns) -> Array:
-        pieces = chunks(design.length, design.width, least=256)
-        leverages = [self.basis.leverages(self.basis.of_rows(design, rows)) for rows in pieces]
-        return np.vstack([np.empty((0, 2)), *leverages]) @ self.noise
+        """With the allowance."""
+        check_size(design.length, self.noise.shape[1], "The variances", "Pass fewer rows.")
+        variances = np.empty((design.length, self.noise.shape[1]))
+        for rows in chunks(design.length, design.width, least=256):
+            coordinates = self.basis.of_rows(design, rows)
+            variances[rows] = self.variances(coordinates) + self.allowance(coordinates)
+        return variances
 
     def of_params(self, noise_cov: Array) -> Array:
         """The whole of Cov(vec B), given Σ."""

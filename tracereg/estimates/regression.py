@@ -46,7 +46,11 @@ class RegressionDetail:
     covariance, projection
         None where the formulas of least squares, or the compressed rows, do not apply.
     robust_variances, clusters
-        The sandwich variances of the coefficients, and the number of clusters behind them.
+        The sandwich variances of the coefficients, and the number of clusters or runs behind them.
+    spans_constant
+        Whether the predictors stand in for an intercept.
+    overall_pvalue
+        Of the test that the predictors explain nothing, if the rank is 0.
     """
 
     centre: Array
@@ -67,6 +71,8 @@ class RegressionDetail:
     projection: Projection | None
     robust_variances: Array | None = None
     clusters: int = 0
+    spans_constant: bool = False
+    overall_pvalue: float = np.nan
 
     def predict(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array:
         """Through the factors where they are smaller than their product."""
@@ -90,9 +96,13 @@ class RegressionDetail:
 
     def param_variances(self) -> Array | None:
         """Of the intercept, Z and X, by response."""
-        if self.covariance is None or self.robust_variances is not None:
-            return self.robust_variances
-        return self.covariance.variances(self.covariance.basis.of_params())
+        if self.covariance is None:
+            return None
+        targets = self.covariance.basis.of_params()
+        variances = self.robust_variances
+        if variances is None:
+            variances = self.covariance.variances(targets)
+        return variances + self.covariance.allowance(targets)
 
     def entry_variances(self, matrix: Factors) -> Array | None:
         variances = self.param_variances()
@@ -105,6 +115,8 @@ class RegressionDetail:
         cluster is close to that cluster's rows.
         """
         projection = self.projection
-        if projection is None or (projection.count > len(projection.mean) and not self.clusters):
+        if projection is None:
+            return self
+        if projection.count > len(projection.mean) and projection.by_cluster is None:
             return self
         return replace(self, projection=None)

@@ -12,6 +12,7 @@ from tracereg.arguments import listing
 from tracereg.core.rows import Block
 from tracereg.data.rows import Axis, MemoryRows
 from tracereg.data.table import Role, Table, Tables
+from tracereg.data.time import time_ranks
 from tracereg.data.values import factorize
 from tracereg.formula.coding import Coding, Part, columns_read
 from tracereg.formula.expression import Expression
@@ -132,6 +133,7 @@ class Design:
             column=None if column is None else column.codes,
             offset=columns("offset").dense().sum(axis=1) if "offset" in tables else None,
             weights=columns("weights").dense()[:, 0] if "weights" in tables else None,
+            times=time_ranks(first.take(kept).index) if "response" in tables else None,
         )
         rows = MemoryRows(
             block=block,

@@ -1,36 +1,31 @@
-"""How much each row weighs on the fit."""
+"""How much each row weighs on the full-rank fit, from which every other rank is cut.
+
+A fit of low rank can turn away from a miskeyed predictor, and would then show no trace of its row.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
-from tracereg.estimates.least_squares import Covariance
-from tracereg.linalg.arrays import Array, row_squares
+from tracereg.core.rows import Block
+from tracereg.estimates.least_squares import Covariance, residual_shares
+from tracereg.inference.sandwich import weighted_rows
+from tracereg.linalg.arrays import Array, divide_or_zero, row_squares
 
-# A row with 1 − leverage below this is fitted exactly, whatever its response.
-LEAST_RESIDUAL_SHARE = 1e-10
 
-
-def influence(covariance: Covariance, coordinates: Array, residuals: Array) -> dict[str, Array]:
-    """From the weighted coordinates and residuals of the rows.
-
-    Leverage is averaged over the responses. Cook's distance is the first-order change in all fitted
-    values when the row is left out, over their total variance. At full rank both are as usual.
-    """
-    basis = covariance.basis
-    q, rank = covariance.loadings.shape
-    inside, outside = basis.leverages(coordinates).T
-    leverage = inside + outside * rank / q
-    residual_share = np.where(1 - leverage > LEAST_RESIDUAL_SHARE, 1 - leverage, np.nan)
-    squares = row_squares(residuals)
-    change = inside * squares + outside * row_squares(covariance.along_loadings(residuals))
-    # The traces of Σ and K'ΣK, each of which counts once for every dimension in its part.
-    noise, noise_along_loadings = covariance.noise.sum(axis=1)
-    outside_df = len(basis.scores) - rank
-    inside_df = bool(basis.unit) + len(basis.kept) - outside_df
-    variance = noise * inside_df + noise_along_loadings * outside_df
+def influence(covariance: Covariance, block: Block) -> dict[str, Array]:
+    """The usual figures of each response, with their squares averaged over those that have noise."""
+    noise = covariance.noise[0]
+    per_unit = divide_or_zero(1.0, noise) / (np.count_nonzero(noise) or np.nan)
+    leverage = np.empty(len(block))
+    squares = np.empty(len(block))
+    for rows in weighted_rows(covariance, block):
+        leverage[rows.positions] = row_squares(rows.coordinates)
+        shares = residual_shares(rows.coordinates)
+        squares[rows.positions] = rows.residuals**2 @ per_unit / np.where(shares, shares, np.nan)
+    terms = bool(covariance.basis.unit) + len(covariance.basis.kept)
     return {
         "leverage": leverage,
-        "residual_distance": np.sqrt(squares / (residual_share * (noise or np.nan))),
-        "cooks_distance": change / (residual_share**2 * (variance or np.nan)),
+        "residual_distance": np.sqrt(squares),
+        "cooks_distance": squares * divide_or_zero(leverage, 1 - leverage) / max(terms, 1),
     }

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tracereg.inference.permutation import TIED
 from tracereg.linalg.arrays import EPS, Array
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.edges import largest_root_tail, white_edge
 from tracereg.linalg.projection import Projection
-from tracereg.solvers.projection.calibration import sign_flipped_values, variance_along
+from tracereg.solvers.projection.calibration import sign_flip_pvalue, variance_along
+from tracereg.solvers.projection.remainder import inflation
 from tracereg.solvers.projection.spectrum import Spectrum, decompose
 
 _DRAWS = 999
@@ -28,7 +28,8 @@ def rank_tests(projection: Projection, scaling: str | None) -> dict[str, Array]:
 
     With enough residuals this is Roy's largest root, whose null law does not depend on the noise
     covariance. Otherwise it is a rotation test, exact for any covariance of normal noise.
-    With clusters it is a test that flips their signs.
+    With clusters it is a test that flips their signs. Otherwise, if the rows are not alike, each
+    statistic is divided by the inflation along its component.
     """
     if not projection.df:
         raise ValueError(
@@ -37,7 +38,7 @@ def rank_tests(projection: Projection, scaling: str | None) -> dict[str, Array]:
         )
     scaling = scaling and "standardize"
     if projection.by_cluster is not None:
-        table = _sequentially(decompose(projection, scaling), _by_flipping)
+        table = _sequentially(decompose(projection, scaling), sign_flip_pvalue)
     elif projection.df >= np.count_nonzero(projection.response_norms) + _SPARE_DF_FOR_ROY:
         table = _largest_roots(projection)
     else:
@@ -51,7 +52,9 @@ def _largest_roots(projection: Projection) -> dict[str, Array]:
     spectrum = decompose(projection, "whiten")
     ratios = spectrum.values[: spectrum.usable] ** 2 / spectrum.df
     pvalues = [
-        largest_root_tail(ratio, spectrum.k - rank, spectrum.q - rank, spectrum.df)
+        largest_root_tail(
+            ratio / inflation(spectrum, rank), spectrum.k - rank, spectrum.q - rank, spectrum.df
+        )
         for rank, ratio in enumerate(ratios)
     ]
     return {"canonical_correlation": np.sqrt(ratios / (1 + ratios)), "pvalue": np.array(pvalues)}
@@ -64,14 +67,9 @@ def _sequentially(spectrum: Spectrum, test: Callable[[Spectrum, int], float]) ->
     return {"singular_value": spectrum.values[: len(pvalues)], "pvalue": np.array(pvalues)}
 
 
-def _by_flipping(spectrum: Spectrum, rank: int) -> float:
-    reached = sign_flipped_values(spectrum, rank, _DRAWS) >= spectrum.values[rank] * TIED
-    return (1 + int(reached.sum())) / (1 + _DRAWS)
-
-
 def _by_rotation(spectrum: Spectrum, rank: int) -> float:
     """The statistic is a squared singular value over the residual variance along its component."""
-    ratio = spectrum.values[rank] ** 2 / variance_along(spectrum, rank)
+    ratio = spectrum.values[rank] ** 2 / variance_along(spectrum, rank) / inflation(spectrum, rank)
     bound = white_edge(spectrum.k - rank, spectrum.q - rank).tail(ratio, spectrum.df)
     if bound <= _SIMULATE_ABOVE:
         return bound

@@ -24,7 +24,7 @@ from tracereg.linalg.columns import Columns
 from tracereg.progress import track
 
 # A row with more is all but interpolated, and its residual says little about the noise.
-_MOST_LEVERAGE = 0.9
+MOST_LEVERAGE = 0.9
 
 
 class Problem(NamedTuple):
@@ -65,7 +65,7 @@ def leverage(estimate: Estimate[D], block: Block) -> Array:
     if of_mean is None or not estimate.noise.sigma:
         return np.full((len(block), 1), 1 - estimate.noise.df_resid / len(block))
     weights = 1.0 if block.weights is None else block.weights[:, None]
-    return np.minimum(weights * of_mean / estimate.noise.variances(block), _MOST_LEVERAGE)
+    return np.minimum(weights * of_mean / estimate.noise.variances(block), MOST_LEVERAGE)
 
 
 def wild(problem: Problem, fitted: Array, noise: Array) -> Draw:
@@ -113,6 +113,11 @@ def with_replacement(problem: Problem, lines: Literal["row", "column"] | None = 
         return Problem(replace(sample, fold_groups=fold_groups, splits=splits), problem.options)
 
     return draw
+
+
+def subset(block: Block, positions: Indices) -> Block:
+    """Those rows, with what is left of the splits."""
+    return replace(block.take(positions), splits=tuple(_splits_among(block.splits, positions)))
 
 
 def _splits_among(splits: Iterable[Split], chosen: Indices) -> Iterator[Split]:

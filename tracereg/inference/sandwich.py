@@ -8,6 +8,7 @@ of the squares of these terms or, with clusters, of their totals.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from operator import add
 from typing import NamedTuple
@@ -15,11 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tracereg.arguments import check_size
+from tracereg.core.estimate import Estimate
 from tracereg.core.rows import Block, Rows, weighted
 from tracereg.core.solver import as_observed
-from tracereg.estimates.least_squares import Covariance
-from tracereg.inference.influence import LEAST_RESIDUAL_SHARE
-from tracereg.linalg.arrays import Array, row_squares
+from tracereg.estimates.least_squares import Covariance, residual_shares
+from tracereg.estimates.regression import RegressionDetail
+from tracereg.linalg.arrays import Array, divide_or_zero
 from tracereg.linalg.columns import chunks
 
 # The most pairs of a row and a target that a robust prediction interval may sum over.
@@ -27,7 +29,8 @@ MAX_PAIRS = 2_000_000_000
 # The most cluster totals that are held at once; beyond it the rows are read again.
 _MOST_TOTALS = 20_000_000
 # The power of 1 − leverage by which each kind divides the residuals.
-_LEVERAGE_POWER = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0, "cluster": 0.0}
+_LEVERAGE_POWER = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0, "cluster": 0.0, "runs": 0.0}
+_BY_CLUSTER = ("cluster", "runs")
 COV_TYPES = ("nonrobust", *_LEVERAGE_POWER)
 
 
@@ -52,9 +55,23 @@ def weighted_rows(
         coordinates = weighted(coordinates, weights)
         residuals = weighted(residuals, weights)
         if leverage_power:
-            share = 1 - row_squares(coordinates)[:, None]
-            residuals *= np.where(share > LEAST_RESIDUAL_SHARE, share, np.inf) ** -leverage_power
+            shares = residual_shares(coordinates)[:, None]
+            residuals *= divide_or_zero(1.0, shares**leverage_power)
         yield WeightedRows(some, coordinates, residuals)
+
+
+def with_sandwich(
+    estimate: Estimate[RegressionDetail], rows: Rows, cov_type: str
+) -> Estimate[RegressionDetail]:
+    """With the variances of its coefficients, where there is a formula for them."""
+    covariance = estimate.detail.covariance
+    if cov_type == "nonrobust" or covariance is None:
+        return estimate
+    targets = covariance.basis.of_params()
+    variances = robust_variances(covariance, rows, cov_type, estimate.noise.df_resid, targets)
+    clusters = rows.group_count("clusters")
+    detail = replace(estimate.detail, robust_variances=variances, clusters=clusters)
+    return replace(estimate, detail=detail)
 
 
 def robust_variances(
@@ -63,7 +80,7 @@ def robust_variances(
     """Of the predictions at the coordinates ``targets``, with statsmodels' corrections."""
     q = len(covariance.loadings)
     correction = _correction(rows, cov_type, df)
-    if cov_type != "cluster":
+    if cov_type not in _BY_CLUSTER:
         return correction * rows.reduce(partial(_squares, covariance, cov_type, targets), add)
     clusters = rows.group_count("clusters")
     step = max(1, _MOST_TOTALS // (clusters * q))
@@ -81,7 +98,7 @@ def whole_covariance(covariance: Covariance, rows: Rows, cov_type: str, df: floa
         return covariance.of_params(rows.reduce(partial(_residual_products, covariance), add) / df)
     targets = covariance.basis.of_params()
     correction = _correction(rows, cov_type, df)
-    if cov_type != "cluster":
+    if cov_type not in _BY_CLUSTER:
         return correction * rows.reduce(partial(_products, covariance, cov_type, targets), add)
     clusters = rows.group_count("clusters")
     size = len(targets) * len(covariance.loadings)
@@ -92,7 +109,7 @@ def whole_covariance(covariance: Covariance, rows: Rows, cov_type: str, df: floa
 
 
 def _correction(rows: Rows, cov_type: str, df: float) -> float:
-    if cov_type == "cluster":
+    if cov_type in _BY_CLUSTER:
         clusters = rows.group_count("clusters")
         return clusters / (clusters - 1) * (len(rows) - 1) / df
     return len(rows) / df if cov_type == "HC1" else 1.0

@@ -76,8 +76,31 @@ class Selected:
         return block[wanted]
 
 
+@dataclass(frozen=True, eq=False)
+class Towards:
+    """``start + step * (end - start)``."""
+
+    start: Columns
+    end: Columns
+    step: float
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.start.length, self.start.width
+
+    def __getitem__(self, rows: slice | Indices) -> Array:
+        start, values = (
+            columns.read(rows) if isinstance(rows, slice) else columns.take(rows).read(slice(None))
+            for columns in (self.start, self.end)
+        )
+        values -= start
+        values *= self.step
+        values += start
+        return values
+
+
 # One block of columns. Indexing it by rows gives an array.
-ColumnBlock: TypeAlias = Array | Product | Selected
+ColumnBlock: TypeAlias = Array | Product | Selected | Towards
 
 
 def _compact(block: ColumnBlock) -> ColumnBlock:
@@ -92,6 +115,8 @@ def _compact(block: ColumnBlock) -> ColumnBlock:
 def _narrowed(block: ColumnBlock, span: slice) -> ColumnBlock:
     if isinstance(block, Selected):
         return Selected(_narrowed(block.block, span), block.rows)
+    if isinstance(block, Towards):
+        return Towards(block.start.narrowed(span), block.end.narrowed(span), block.step)
     return block[:][:, span]
 
 
@@ -121,6 +146,10 @@ class Columns:
     def take(self, rows: Indices) -> Columns:
         """The rows at these positions."""
         return Columns(tuple(Selected(block, rows) for block in self.blocks), len(rows))
+
+    def towards(self, end: Columns, step: float) -> Columns:
+        """``self + step * (end - self)``."""
+        return Columns((Towards(self, end, step),), self.length)
 
     def compact(self) -> Columns:
         """The same columns, holding no rows but their own."""

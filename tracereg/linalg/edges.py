@@ -19,6 +19,7 @@ TRACY_WIDOM_VARIANCE = _SHAPE * _SCALE**2
 
 _NEWTON_STEPS = 100
 _NEWTON_TOLERANCE = 1e-9
+_NEAR_1 = 1 - 1e-6
 # A matrix with fewer entries is too far from the Marchenko-Pastur limit, and is simulated.
 _LEAST_ENTRIES_FOR_LIMIT = 1000
 _SIMULATIONS = 400
@@ -112,6 +113,33 @@ def largest_root_tail(ratio: float, hypothesis: int, responses: int, df: int) ->
     centre = 2 * np.log(np.tan((phi + gamma) / 2))
     scale = np.cbrt(16 / (total**2 * np.sin(phi + gamma) ** 2 * np.sin(phi) * np.sin(gamma)))
     return tracy_widom_tail((np.log(ratio) - centre) / scale) if ratio > 0 else 1.0
+
+
+def largest_share_quantile(totals: Array, rows: int, n: int, tail: float) -> float:
+    """An upper quantile of the largest eigenvalue that a random ``rows`` of n dimensions give a
+    matrix with the eigenvalues ``totals``, and otherwise zeros.
+
+    That eigenvalue exceeds θ just if Z' diag(totals − θ) Z has a positive one, for a normal matrix Z.
+    The law of `coloured_edge` holds for such variances of either sign (Fan and Johnstone), here with
+    Johnstone's corrections of a half for small sizes.
+    """
+    from scipy.optimize import brentq  # Slower to import than most fits are to run.
+
+    counts = np.r_[np.ones(len(totals)), n - len(totals)]
+    relative = np.r_[totals / totals.max(), 0]
+    wanted = _SHIFT + _SCALE * special.gammainccinv(_SHAPE, tail)
+    size = rows - 0.5
+
+    def excess(theta: float) -> float:
+        variances = (relative - theta) / (1 - theta)
+        c = brentq(lambda c: counts @ (c * variances / (1 - c * variances)) ** 2 - size, 0, _NEAR_1)
+        t = c * variances / (1 - c * variances)
+        centre = size + counts @ t - t.max() / 2
+        return float(centre + wanted * np.cbrt(size + counts @ t**3))
+
+    if excess(_NEAR_1) > 0:
+        return float(totals.max())
+    return float(totals.max() * brentq(excess, 0, _NEAR_1, xtol=1e-15, rtol=1e-10))
 
 
 def expected_squares(rows: int, columns: int) -> Array:

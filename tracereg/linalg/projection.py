@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 
 from tracereg.linalg.aliasing import column_norms, independent_columns, negligible
 from tracereg.linalg.arrays import Array, Indices, divide_or_zero
-from tracereg.linalg.factor import Factor
+from tracereg.linalg.factor import Factor, cross_products
 from tracereg.linalg.lowrank import LowRank, left_singular
 from tracereg.linalg.threads import serial_blas
 
@@ -22,6 +22,8 @@ _PERFECT_FIT = 1e-6
 _WIDE_SLACK = 100
 # Responses are judged by a tolerance this many times finer than that for aliasing.
 _RESPONSE_PRECISION = 100
+# The share of a column of ones that the design must explain in order to have an intercept in it.
+_SPANNED = 1 - 1e-10
 
 
 class Layout(NamedTuple):
@@ -53,7 +55,9 @@ class Projection:
     ``design`` and ``response`` hold the coordinates in the first two parts. ``kept`` are the
     columns of ``[Z X]`` that are not aliased; ``design[:, kept]`` is triangular. ``norms`` are
     those of all the centred columns, and zero for constants. ``by_cluster`` has each
-    cluster's share of `projected`.
+    cluster's share of `projected`. ``row_covariance`` is that of the noise's coordinates for the
+    intercept, Z and X, if it is not the identity. ``constant`` has the coordinates of a column of
+    ones, if there is no intercept but the other columns span one.
     """
 
     layout: Layout
@@ -68,6 +72,8 @@ class Projection:
     residual: Array | RowProducts
     residual_norms: Array
     by_cluster: Array | None = None
+    row_covariance: Array | None = None
+    constant: Array | None = None
 
     @cached_property
     def covariate_rank(self) -> int:
@@ -104,6 +110,13 @@ class Projection:
     @property
     def response_norms(self) -> Array:
         return self.norms[self.layout.width :]
+
+    @cached_property
+    def residual_products(self) -> Array:
+        """A matrix with the eigenvalues of the residuals' cross-products, from the shorter side."""
+        if isinstance(self.residual, RowProducts):
+            return self.residual.plain[self.rank :, self.rank :]
+        return cross_products(self.residual.T)
 
     @cached_property
     def response_floor(self) -> Array:
@@ -155,6 +168,7 @@ def _solve(columns: Array, kept: Indices, targets: Array) -> Array:
 
 
 def project(factor: Factor, layout: Layout) -> Projection:
+    sums = factor.weight * factor.mean
     if not layout.intercept:
         factor = factor.about_zero()
     root = factor.root
@@ -168,6 +182,10 @@ def project(factor: Factor, layout: Layout) -> Projection:
         root = root.copy()
         root[:width] = np.linalg.qr(root[:width, kept], mode="complete")[0].T @ root[:width]
     residual = root[len(kept) :, width:] if max_rank > len(kept) else root[:0, width:]
+    constant = None
+    if not layout.intercept and len(kept):
+        constant = solve_triangular(root[: len(kept), kept], sums[kept], "T", check_finite=False)
+        constant = constant if constant @ constant > _SPANNED * factor.weight else None
     return Projection(
         layout=layout,
         count=factor.count,
@@ -180,4 +198,5 @@ def project(factor: Factor, layout: Layout) -> Projection:
         response=root[: len(kept), width:],
         residual=residual,
         residual_norms=column_norms(residual),
+        constant=constant,
     )

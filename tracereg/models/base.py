@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 from tracereg.arguments import listing
 from tracereg.core.convergence import warn_if_unfinished
 from tracereg.core.estimate import D, Estimate
 from tracereg.core.options import Options
+from tracereg.core.rows import Rows
 from tracereg.core.solver import Solver, as_observed
 from tracereg.data.rows import LabelledRows
 from tracereg.formula.coding import Part
 from tracereg.formula.parser import Formula
 from tracereg.formula.reading import Parts, Sample
+from tracereg.inference.outliers import trusted
+from tracereg.inference.resampling import subset
+from tracereg.linalg.arrays import Indices
 from tracereg.models.dominance import dominant_rows, warn_of
 
 
@@ -39,9 +44,11 @@ class Model:
         return dominant_rows(self._design, self._rows)
 
     def _solve(self, solver: Solver[D], options: Options) -> Estimate[D]:
-        estimate = solver(self._rows.verified().numbers, as_observed, options)
-        warn_of(self._dominant_rows, stacklevel=3)
-        return finished(estimate, self._rows, stacklevel=3)
+        selected = select(solver, self._rows.verified(), options)
+        estimate = solver(selected.rows, as_observed, options)
+        if not options.robust:
+            warn_of(self._dominant_rows, stacklevel=3)
+        return finished(estimate, self._rows, selected.set_aside, stacklevel=3)
 
     def __repr__(self) -> str:
         rows, columns = self._design.shape
@@ -51,10 +58,29 @@ class Model:
         )
 
 
-def finished(estimate: Estimate[D], rows: LabelledRows, stacklevel: int) -> Estimate[D]:
-    """The estimate with the count of dropped rows, after any warning about how it ended."""
+class Selected(NamedTuple):
+    """The rows to fit, and the positions of the others if the fit is robust."""
+
+    rows: Rows
+    set_aside: Indices | None
+
+
+def select(solver: Solver[D], rows: LabelledRows, options: Options) -> Selected:
+    if not options.robust:
+        return Selected(rows.numbers, None)
+    block = rows.in_memory("robust=True").block
+    kept = trusted(solver, block, options)
+    fitted = block if kept.all() else subset(block, np.flatnonzero(kept))
+    return Selected(fitted, np.flatnonzero(~kept))
+
+
+def finished(
+    estimate: Estimate[D], rows: LabelledRows, set_aside: Indices | None, stacklevel: int
+) -> Estimate[D]:
+    """The estimate with the rows that it lacks, after any warning about how it ended."""
     warn_if_unfinished(estimate.status, stacklevel + 1)
-    return replace(estimate, status=replace(estimate.status, dropped=rows.dropped))
+    status = replace(estimate.status, dropped=rows.dropped, set_aside=set_aside)
+    return replace(estimate, status=status)
 
 
 def with_axes(sample: Sample, rows: pd.Index, columns: pd.Index) -> Sample:

@@ -132,6 +132,7 @@ class MatrixCompletion(Model):
         row_probabilities: UserData = None,
         column_probabilities: UserData = None,
         bounds: tuple[float | None, float | None] | None = None,
+        robust: bool = False,
         maxiter: int = MAXITER,
         tol: float = TOL,
         progress: bool = True,
@@ -154,6 +155,8 @@ class MatrixCompletion(Model):
             For the closed form: known chances, up to a factor, of sampling each row and column.
         bounds : (low, high), optional
             Predictions are clipped to this range. Either end may be None.
+        robust : bool
+            Set outlying cells aside. ``row_weights`` then has 0 for them.
         maxiter : int
             The most sweeps. Reaching it gives a `ConvergenceWarning`.
         tol : float
@@ -182,6 +185,7 @@ class MatrixCompletion(Model):
             sigma=sigma,
             maxiter=maxiter,
             tol=tol,
+            robust=robust,
             progress=progress,
         )
         for name, value in known.items():

@@ -109,6 +109,7 @@ class MultiTaskRegression(Model):
         row_cov: UserData = None,
         probabilities: UserData = None,
         shrink: bool = True,
+        robust: bool = False,
         maxiter: int = MAXITER,
         tol: float = TOL,
         progress: bool = True,
@@ -136,6 +137,8 @@ class MultiTaskRegression(Model):
             default they are equal.
         shrink : bool
             False gives least squares at the rank, with free intercepts.
+        robust : bool
+            Set outlying observations aside. ``row_weights`` then has 0 for them.
         maxiter : int
             The most sweeps at any one rank.
         tol : float
@@ -158,6 +161,7 @@ class MultiTaskRegression(Model):
             sigma=sigma,
             maxiter=maxiter,
             tol=tol,
+            robust=robust,
             progress=progress,
         )
         options = replace(

@@ -26,6 +26,7 @@ def common_options(
     sigma: float | None,
     maxiter: int,
     tol: float,
+    robust: bool,
     progress: bool,
 ) -> Options:
     """Those that every model takes. ``for_closed_form`` has the arguments that ask for it."""
@@ -49,6 +50,7 @@ def common_options(
         method=method,
         maxiter=check_integer("maxiter", maxiter, 1),
         tol=check_nonnegative("tol", tol),
+        robust=bool(robust),
         progress=bool(progress),
     )
 

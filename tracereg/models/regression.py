@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from operator import add
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from tracereg.arguments import Seed, check_choice, check_integer, check_nonnegative, seed_of
+from tracereg.arguments import Seed, check_integer, seed_of
 from tracereg.core.estimate import Estimate
 from tracereg.core.options import MAXITER, TOL, Options
-from tracereg.core.rows import Block
+from tracereg.core.rows import Block, Rows
 from tracereg.core.solver import as_observed
 from tracereg.data.containers import Argument
-from tracereg.data.rows import LabelledRows
 from tracereg.data.table import Role
 from tracereg.data.types import UserData
 from tracereg.estimates.regression import RegressionDetail
@@ -23,15 +23,24 @@ from tracereg.formula.coding import Part
 from tracereg.formula.namespace import caller_namespace
 from tracereg.formula.parser import Formula
 from tracereg.formula.reading import Parts, Sample, read_arrays, read_formula
-from tracereg.inference.sandwich import COV_TYPES, robust_variances
+from tracereg.inference.sandwich import with_sandwich
 from tracereg.linalg.arrays import Indices
-from tracereg.models.base import Model, finished, with_axes
+from tracereg.models.base import Model, finished, select, with_axes
 from tracereg.models.dominance import dominant_rows, warn_of
 from tracereg.models.options import common_options
+from tracereg.models.regression_arguments import (
+    checked_ridge,
+    names_the_folds,
+    noise_arguments,
+    reject_conflicts,
+    with_folds,
+)
 from tracereg.results import RegressionResults
+from tracereg.solvers.noise import learning
+from tracereg.solvers.noise.learning import Request
+from tracereg.solvers.noise.screen import Findings
 from tracereg.solvers.projection import solver
 from tracereg.solvers.projection.rules import RULES
-from tracereg.solvers.projection.scaling import SCALINGS
 
 _DEFAULT_FOLDS = 10
 
@@ -118,8 +127,8 @@ class ReducedRankRegression(Model):
             if not counts.all():
                 name = responses[int(counts.argmin())]
                 raise ValueError(f"The response {name!r} is missing in every row. Leave it out.")
-        self._compressed = solver.compress(sample.rows.numbers, as_observed)
-        squares = self._compressed.projection.norms**2
+        self._data = _Data(sample.rows.numbers, sample.rows.verified)
+        squares = self._data.compressed.projection.norms**2
         self._dominant_rows = dominant_rows(self._design, self._rows, squares)
 
     def fit(
@@ -129,35 +138,44 @@ class ReducedRankRegression(Model):
         method: str = "auto",
         threshold: float | None = None,
         sigma: float | None = None,
-        scaling: str | None = None,
+        scaling: str | None = "auto",
+        serial: bool | float | str = "auto",
+        robust: bool = False,
         ridge: float | str | None = None,
         cv: UserData = _DEFAULT_FOLDS,
         groups: UserData = None,
         one_se: bool = False,
-        cov_type: str = "nonrobust",
+        cov_type: str = "auto",
         cov_kwds: Mapping[str, UserData] | None = None,
         random_state: Seed = 0,
         maxiter: int = MAXITER,
         tol: float = TOL,
         progress: bool = True,
     ) -> RegressionResults:
-        """Choose the rank and estimate the coefficients.
+        """Learn the noise, choose the rank and estimate the coefficients.
 
         Parameters
         ----------
         rank : int or str
-            A rank, or a rule: "auto", "bsw", "klopp", "giraud", "strs", "aic", "bic", "gic", "gcv"
-            or "cv". "auto" keeps the components that stand above the noise in the residuals; if
-            there are no residual degrees of freedom it acts as ``ridge="auto"``.
+            A rank, "full", or a rule: "auto", "bsw", "klopp", "giraud", "strs", "aic", "bic",
+            "gic", "gcv" or "cv". "auto" keeps the components that stand above the noise in the
+            residuals; if there are no residual degrees of freedom it acts as ``ridge="auto"``.
+            With anything but "auto", the estimate is the textbook's unless more is asked for.
         method : {"auto", "spectral"}
             Both are the closed form, which for this design is exact.
         threshold : float, optional
             Keep the singular values at or above this instead.
         sigma : float, optional
             The standard deviation of the noise, if it is known and the noise is white.
-        scaling : {None, "standardize", "whiten"}
-            Weigh the responses as they are, by their variances, or by the inverse covariance of
-            their noise (maximum likelihood). Coefficients stay in the original units.
+        scaling : {"auto", None, "standardize", "noise", "whiten"}
+            Weigh the responses as they are, by their variances, by the shrunk covariance of their
+            noise, or by the unshrunk one (maximum likelihood). "auto" is "noise" if the residuals
+            are not white. Coefficients stay in the original units.
+        serial : "auto", bool or float
+            Whether each row's noise is correlated with that of the row before, or that correlation.
+            The rows are in the order of their index if it holds times.
+        robust : bool
+            Set outlying rows aside. ``row_weights`` then has 0 for them.
         ridge : float or "auto", optional
             A ridge penalty on the predictors at unit variance; the rank is then cross-validated.
             "auto" tunes penalty, rank and shrinkage together, and is the choice for prediction.
@@ -165,13 +183,16 @@ class ReducedRankRegression(Model):
             A number of folds, groups of rows that stay in one fold, a scikit-learn splitter, or a
             list of (training, held-out) row positions.
         groups : column name or array, optional
-            Rows that belong together, for folds and for clustered errors.
+            Clusters of rows that belong together. The rank rule, standard errors, tests and folds
+            all respect them.
         one_se : bool
             Take the lowest rank within one standard error of the best cross-validation error.
-        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster"}
-            With clusters, the default rank rule, the folds and the tests respect them too.
+        cov_type : {"auto", "nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "runs"}
+            What the standard errors, the tests and the default rank rule assume of the rows. "auto"
+            is "HC3" if they are unequal, and "runs" of neighbours as clusters if they are serial.
         cov_kwds : dict, optional
-            ``{"groups": column name or array}`` for clustered errors, as in statsmodels.
+            ``{"groups": column name or array}`` for clusters, as in statsmodels, or ``{"length":
+            rows}`` for runs.
         random_state : int
             Seeds the folds.
         maxiter, tol
@@ -183,15 +204,20 @@ class ReducedRankRegression(Model):
         -------
         RegressionResults
         """
-        check_choice("scaling", scaling, SCALINGS)
-        check_choice("cov_type", cov_type, COV_TYPES)
-        clusters = _clusters(cov_type, dict(cov_kwds or {}), groups)
-        rows = _with_folds(self._rows, cv, groups, clusters)
+        request, clusters = noise_arguments(
+            scaling=scaling,
+            serial=serial,
+            cov_type=cov_type,
+            cov_kwds=cov_kwds or {},
+            groups=groups,
+            cv=cv,
+        )
+        rows = with_folds(self._rows, cv, groups, clusters)
         if clusters is not None:
             rows = rows.with_groups("clusters", clusters)
         options = common_options(
-            rank=rank,
-            rules=[*RULES, "cv"],
+            rank=min(self._design.shape) if rank == "full" else rank,
+            rules=[*RULES, "cv", "full"],
             highest_rank=min(self._design.shape),
             method=method,
             default_method="spectral",
@@ -200,27 +226,45 @@ class ReducedRankRegression(Model):
             sigma=sigma,
             maxiter=maxiter,
             tol=tol,
+            robust=robust,
             progress=progress,
         )
         options = replace(
             options,
-            scaling=scaling,
-            ridge=_checked_ridge(ridge),
-            folds=_DEFAULT_FOLDS if _names_the_folds(cv) else check_integer("cv", cv, 2),
+            ridge=checked_ridge(ridge),
+            folds=_DEFAULT_FOLDS if names_the_folds(cv) else check_integer("cv", cv, 2),
             one_se=bool(one_se),
             seed=seed_of(random_state),
-            cov_type=cov_type,
         )
-        _reject_conflicts(options)
-        options = solver.options_in_force(options, self._compressed.projection)
-        if one_se and not options.cross_validates:
+        reject_conflicts(options, request)
+        in_force = solver.options_in_force(options, self._data.compressed.projection)
+        if one_se and not in_force.cross_validates:
             raise ValueError("one_se= has no effect without rank='cv' or ridge='auto'.")
-        if options.cross_validates or cov_type != "nonrobust":  # These read the rows again.
-            rows.verified()
-        estimate = solver.fit_compressed(self._compressed, rows.numbers, as_observed, options)
-        warn_of(self._dominant_rows, stacklevel=2)
-        estimate = _with_sandwich(finished(estimate, rows, stacklevel=2), rows, cov_type)
+        has_use = cov_type == "auto" or clusters is not None or in_force.cross_validates
+        if groups is not None and not has_use:
+            raise ValueError(f"groups= has no effect with cov_type={cov_type!r}. Leave one out.")
+
+        data = self._data
+        selected = select(solver.fit, rows.verified() if robust else rows, self._pilot(in_force))
+        if selected.rows is not rows.numbers:
+            data = _Data(selected.rows, reread=lambda: None)
+        options, estimate = data.fit(selected.rows, options, request)
+        if estimate.detail.covariance is None and cov_type not in ("auto", "nonrobust", "runs"):
+            raise ValueError(
+                f"cov_type={cov_type!r} needs a least-squares fit of complete rows, with residual "
+                "degrees of freedom. Use bootstrap(groups=...) instead."
+            )
+        if not robust:
+            warn_of(self._dominant_rows, stacklevel=2)
+        estimate = finished(estimate, rows, selected.set_aside, stacklevel=2)
         return RegressionResults(self._design, options, estimate, rows)
+
+    def _pilot(self, options: Options) -> Options:
+        """The fits that find outliers cut nothing, where the rows are enough for that."""
+        projection = self._data.compressed.projection
+        if options.ridge or projection.df < projection.count / 2:
+            return replace(options, scaling="standardize")
+        return Options(rank=min(self._design.shape), robust=options.robust)
 
 
 rsc = ReducedRankRegression.from_formula
@@ -249,81 +293,35 @@ def _count_observed(block: Block) -> Indices:
     return np.count_nonzero(block.cell_weights, axis=0)
 
 
-def _checked_ridge(ridge: float | str | None) -> float | str | None:
-    if isinstance(ridge, str):
-        check_choice("ridge, if not a number,", ridge, ["auto"])
-        return ridge
-    return None if ridge is None else check_nonnegative("ridge", ridge)
+class _Fit(NamedTuple):
+    """With the options that were in force."""
+
+    options: Options
+    estimate: Estimate[RegressionDetail]
 
 
-def _reject_conflicts(options: Options) -> None:
-    rule = RULES.get(str(options.rank))
-    if options.threshold is not None and options.ridge == "auto":
-        raise ValueError("threshold= sets the rank, so it does not go with ridge='auto'.")
-    if options.ridge and rule and options.rank != "auto":
-        raise ValueError(
-            f"rank={options.rank!r} is a rule for least squares. With ridge=, pass an integer, or "
-            "leave the rank to cross-validation."
-        )
-    if options.sigma is None:
-        return
-    if options.scaling:
-        raise ValueError("sigma= is one noise level for all responses, so it takes no scaling=.")
-    if options.cross_validates or (rule and not rule.takes_sigma):
-        raise ValueError("sigma= has no effect on this way of choosing the rank. Leave it out.")
+class _Data:
+    """Compressed rows. What their residuals show is found once, when a fit first asks."""
 
+    def __init__(self, rows: Rows, reread: Callable[[], object]) -> None:
+        """``reread`` is called before the rows are read again, to check that they are unchanged."""
+        self.rows = rows
+        self.reread = reread
+        self.compressed = solver.compress(rows, as_observed)
 
-def _is_splitter(cv: UserData) -> bool:
-    is_listed = isinstance(cv, list) and all(isinstance(pair, tuple | list) for pair in cv)
-    return is_listed or isinstance(cv, Iterator) or hasattr(cv, "get_n_splits")
+    @cached_property
+    def findings(self) -> Findings:
+        return learning.examine(self.compressed, self.rows, as_observed, self.reread)
 
-
-def _names_the_folds(cv: UserData) -> bool:
-    """Whether ``cv`` is anything but their number."""
-    return _is_splitter(cv) or isinstance(cv, str) or np.ndim(cv) > 0
-
-
-def _with_folds(
-    rows: LabelledRows, cv: UserData, groups: UserData, clusters: UserData
-) -> LabelledRows:
-    if _is_splitter(cv):
-        rows = rows if groups is None else rows.with_groups("fold_groups", groups)
-        return rows.in_memory("A cv splitter").with_splits(cv)
-    if _names_the_folds(cv):
-        if groups is not None:
-            raise ValueError("cv= already gives the groups, so leave out groups=.")
-        groups = cv
-    groups = clusters if groups is None else groups
-    return rows if groups is None else rows.with_groups("fold_groups", groups)
-
-
-def _clusters(cov_type: str, keywords: dict[str, UserData], groups: UserData) -> UserData:
-    clusters = keywords.pop("groups", groups) if cov_type == "cluster" else None
-    if keywords:
-        raise ValueError(
-            f"cov_kwds takes only 'groups', for cov_type='cluster'; found {[*keywords]}."
-        )
-    if cov_type == "cluster" and clusters is None:
-        raise ValueError("cov_type='cluster' needs groups=, a column name or an array.")
-    return clusters
-
-
-def _with_sandwich(
-    estimate: Estimate[RegressionDetail], rows: LabelledRows, cov_type: str
-) -> Estimate[RegressionDetail]:
-    if cov_type == "nonrobust":
-        return estimate
-    covariance = estimate.detail.covariance
-    if covariance is None:
-        raise ValueError(
-            f"cov_type={cov_type!r} needs a least-squares fit of complete rows, with residual "
-            "degrees of freedom. Use bootstrap(groups=...) instead."
-        )
-    targets = covariance.basis.of_params()
-    variances = robust_variances(
-        covariance, rows.numbers, cov_type, estimate.noise.df_resid, targets
-    )
-    clusters = rows.numbers.group_count("clusters")
-    return replace(
-        estimate, detail=replace(estimate.detail, robust_variances=variances, clusters=clusters)
-    )
+    def fit(self, rows: Rows, options: Options, request: Request) -> _Fit:
+        """``rows`` are these rows, with the clusters and folds of this fit."""
+        data = self.compressed
+        options = solver.options_in_force(options, data.projection)
+        found = self.findings if learning.needs_examining(request, options) else learning.CLASSICAL
+        options = learning.with_rows_learned(options, request, found, data, rows, as_observed)
+        if options.cross_validates or options.serial or options.cov_type != "nonrobust":
+            self.reread()
+        prepared = solver.prepare(data, rows, as_observed, options)
+        options = learning.with_scaling_learned(options, request, found, prepared)
+        estimate = solver.fit_prepared(prepared, options)
+        return _Fit(options, with_sandwich(estimate, prepared.rows, options.cov_type))

@@ -129,6 +129,7 @@ class TraceRegression(Model):
         row_cov: UserData = None,
         column_cov: UserData = None,
         shrink: bool = True,
+        robust: bool = False,
         maxiter: int = MAXITER,
         tol: float = TOL,
         progress: bool = True,
@@ -156,6 +157,8 @@ class TraceRegression(Model):
             and (k, l) have covariance ``row_cov[i, k] * column_cov[j, l] / mu**2``.
         shrink : bool
             False gives least squares at the rank. The diagonal design never shrinks.
+        robust : bool
+            Set outlying observations aside. ``row_weights`` then has 0 for them.
         maxiter : int
             The most steps at any one rank.
         tol : float
@@ -179,6 +182,7 @@ class TraceRegression(Model):
             sigma=sigma,
             maxiter=maxiter,
             tol=tol,
+            robust=robust,
             progress=progress,
         )
         if mu is not None and not check_nonnegative("mu", mu):

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tracereg.arguments import listing
+from tracereg.core.rows import Block
 from tracereg.data.rows import MemoryRows
 from tracereg.data.types import UserData
 from tracereg.formula.coding import Coding
@@ -17,6 +18,9 @@ from tracereg.formula.parser import Term
 from tracereg.inference import permutation
 from tracereg.inference.anova import anova
 from tracereg.inference.permutation import Hypothesis
+from tracereg.inference.resampling import units_of
+from tracereg.linalg.aliasing import RELATIVE_TOLERANCE
+from tracereg.linalg.arrays import Indices
 from tracereg.linalg.threads import blas_for
 from tracereg.solvers.projection.spectrum import Spectrum
 
@@ -46,6 +50,7 @@ def anova_table(
     coding: Coding,
     rows: MemoryRows,
     rank: int,
+    cov_type: str,
     by: str | None,
     strata: UserData,
     permutations: int,
@@ -53,15 +58,22 @@ def anova_table(
     progress: bool,
 ) -> pd.DataFrame:
     hypotheses = _hypotheses(spectrum, coding, rank, by)
-    shuffle, shuffling = _shuffle(rows, strata, rng)
+    codes = None if strata is None else pd.factorize(rows.group_labels(strata))[0]
+    shuffle, shuffling = _shuffle(rows.block, cov_type, codes, rng)
     with blas_for(spectrum.k):
         table = anova(spectrum, rows.block, [*hypotheses.values()], shuffle, permutations, progress)
+    unmoved = (
+        [] if codes is None else _constant_within(codes, rows.block, coding, [*hypotheses], by)
+    )
+    table.pvalue[:-1][[name in unmoved for name in hypotheses]] = np.nan
     labelled = AnovaFrame(table._asdict(), pd.Index([*hypotheses, "Residual"]))
     notes = [f"{_TESTS[by]}, in the full-rank fit; {permutations:,} {shuffling}."]
     if by == "margin" and (left_out := [x for x in coding.term_names if x not in hypotheses]):
         notes.append(f"Inside an interaction, so not tested: {listing(left_out)}.")
     if aliased := [name for name, hypothesis in hypotheses.items() if not hypothesis.df]:
         notes.append(f"Spanned by other terms, so not tested: {listing(aliased)}.")
+    if unmoved:
+        notes.append(f"Constant within the strata, so without a p-value: {listing(unmoved)}.")
     if by == "axis" and len(hypotheses) < spectrum.usable:
         notes.append(f"Axes {len(hypotheses) + 1} to {spectrum.usable} were not tested.")
     labelled.attrs["notes"] = notes
@@ -73,14 +85,31 @@ class _Shuffling(NamedTuple):
     description: str
 
 
-def _shuffle(rows: MemoryRows, strata: UserData, rng: np.random.Generator) -> _Shuffling:
+def _shuffle(
+    block: Block, cov_type: str, strata: Indices | None, rng: np.random.Generator
+) -> _Shuffling:
+    """Rows that are not alike cannot trade places, but their noise can change its sign."""
     if strata is not None:
-        codes = pd.factorize(rows.group_labels(strata))[0]
-        return _Shuffling(permutation.within_strata(codes, rng), "permutations within strata")
-    if rows.block.clusters is not None:
-        codes = pd.factorize(rows.block.clusters)[0]
-        return _Shuffling(permutation.by_cluster_signs(codes, rng), "sign flips of clusters")
-    return _Shuffling(permutation.within_strata(np.zeros(len(rows), int), rng), "permutations")
+        return _Shuffling(permutation.within_strata(strata, rng), "permutations within strata")
+    if cov_type == "nonrobust":
+        return _Shuffling(permutation.within_strata(np.zeros(len(block), int), rng), "permutations")
+    units = {"cluster": "clusters", "runs": "runs of rows"}.get(cov_type, "rows")
+    codes = pd.factorize(units_of(block))[0]
+    return _Shuffling(permutation.by_cluster_signs(codes, rng), f"sign flips of {units}")
+
+
+def _constant_within(
+    strata: Indices, block: Block, coding: Coding, names: list[str], by: str | None
+) -> list[str]:
+    """The hypotheses whose columns no permutation within the strata would change."""
+    columns = block.predictors.dense()
+    first = np.unique(strata, return_index=True)[1]
+    steps = np.abs(columns - columns[first[strata]]).max(axis=0)
+    varies = steps > RELATIVE_TOLERANCE * np.ptp(columns, axis=0)
+    if by not in ("terms", "margin"):
+        return [] if varies.any() else names
+    varying = set(np.repeat(coding.term_names, coding.widths)[varies])
+    return [name for name in names if name not in varying]
 
 
 def _hypotheses(

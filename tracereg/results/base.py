@@ -132,6 +132,15 @@ class Results(ABC, Generic[D, Labelled]):
         """The number of steps or sweeps; 0 for a closed form."""
         return self.estimate.status.iterations
 
+    @property
+    def row_weights(self) -> pd.Series:
+        """0 for each observation that ``robust=True`` set aside, and 1 for the others."""
+        rows = self._held_rows("row_weights").in_memory("row_weights")
+        weights = pd.Series(1.0, rows.index, name="row_weight")
+        if self.estimate.status.set_aside is not None:
+            weights.iloc[self.estimate.status.set_aside] = 0.0
+        return weights
+
     # The matrix
 
     @property
@@ -156,7 +165,7 @@ class Results(ABC, Generic[D, Labelled]):
 
     @property
     def matrix_bse(self) -> pd.DataFrame:
-        """Standard errors of the entries of `matrix`, given the rank; NaN for an aliased row."""
+        """Standard errors of the entries of `matrix`, as in `bse`; NaN for an aliased row."""
         check_size(*self.design.shape, "The standard errors", "Use get_prediction().")
         variances = self.estimate.detail.entry_variances(self.estimate.matrix)
         if variances is None:
@@ -191,11 +200,12 @@ class Results(ABC, Generic[D, Labelled]):
 
     @property
     def bse(self) -> Labelled:
-        """Standard errors of `params`, given the rank."""
+        """Standard errors of `params`. In a regression whose rank was chosen they allow for that
+        choice, and otherwise they take the rank as given."""
         return self._by_term(self._without_aliased(np.sqrt(self._param_variances()), self.estimate))
 
     def cov_params(self) -> pd.DataFrame:
-        """The covariance of `params`, given the rank, labelled on both axes as `conf_int` is."""
+        """The covariance behind `bse`, labelled on both axes as `conf_int` is."""
         is_known = ~np.isnan(flat(self.params))
         cov = np.where(np.outer(is_known, is_known), self._param_cov(), np.nan)
         index = self._terms if self._HAS_ONE_RESPONSE else labelling.term_index(self.params)
@@ -209,12 +219,12 @@ class Results(ABC, Generic[D, Labelled]):
 
     @property
     def pvalues(self) -> Labelled:
-        """Two-sided p-values of the coefficients, given the rank."""
+        """Two-sided p-values of the coefficients."""
         t = np.asarray(self.tvalues).reshape(len(self._terms), len(self._responses))
         return self._by_term(2 * special.stdtr(self._t_df, -np.abs(t)))
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Confidence intervals for the coefficients, given the rank.
+        """Confidence intervals for the coefficients.
 
         Returns
         -------
@@ -524,7 +534,15 @@ class Results(ABC, Generic[D, Labelled]):
 
     def _grouped(self, what: str, groups: UserData) -> Block:
         rows = self._training(what).in_memory(what)
-        return (rows if groups is None else rows.with_groups("clusters", groups)).block
+        return self._trusted(rows if groups is None else rows.with_groups("clusters", groups)).block
+
+    def _trusted(self, rows: MemoryRows) -> MemoryRows:
+        """The training rows without those that were set aside."""
+        set_aside = self.estimate.status.set_aside
+        if set_aside is None or not len(set_aside):
+            return rows
+        kept = np.delete(np.arange(len(rows)), set_aside)
+        return replace(rows.take(kept), block=resampling.subset(rows.block, kept))
 
     def _fold_units(self, block: Block) -> Indices:
         if block.clusters is None and block.fold_groups is not None:

@@ -13,9 +13,9 @@ import pandas as pd
 from tracereg.arguments import Seed, check_choice, check_integer, check_size, seed_of
 from tracereg.core.closed_form import at_rank
 from tracereg.core.estimate import Estimate, Factors
-from tracereg.core.rows import Block, weighted
+from tracereg.core.rows import Block, Rows, weighted
 from tracereg.core.solver import Solver, as_observed
-from tracereg.data.rows import LabelledRows
+from tracereg.data.rows import LabelledRows, MemoryRows
 from tracereg.data.table import Role
 from tracereg.data.types import UserData
 from tracereg.estimates.least_squares import Covariance
@@ -24,7 +24,7 @@ from tracereg.formula.new_rows import PREDICTING, Given, read_new
 from tracereg.inference import resampling, sandwich
 from tracereg.inference.influence import influence
 from tracereg.inference.rank_tests import rank_tests
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.projection import Projection, RowProducts
 from tracereg.report import Report
 from tracereg.report.plots import matrices
@@ -36,6 +36,7 @@ from tracereg.results.labelling import Labeller, components, labels_of
 from tracereg.results.prediction import Prediction
 from tracereg.results.regression_plots import residual_plot, triplot
 from tracereg.results.regression_summary import describe
+from tracereg.solvers.noise.serial import as_modelled
 from tracereg.solvers.projection import passes, solver
 from tracereg.solvers.projection.crossval import tune
 from tracereg.solvers.projection.rules import RULES, degrees_of_freedom, equivalent_threshold
@@ -123,13 +124,16 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
 
     @property
     def rsquared_adj(self) -> float:
-        """`rsquared` less what noise alone would explain; vegan's figure at full rank."""
-        total_df = self.nobs - self.design.intercept
-        df_before = self.nobs - self._detail.unpenalised
-        df_after = df_before - self.df_model / self._detail.responses
+        """`rsquared` less what noise alone would explain of what the conditions leave.
+
+        Without conditions it is vegan's figure at full rank.
+        """
+        detail = self._detail
+        df_before = self.nobs - detail.unpenalised - (detail.spans_constant and self.rank > 0)
+        df_after = self.nobs - detail.unpenalised - self.df_model / detail.responses
         left_before = 1 - self.rsquared_condition
         left_after = left_before - self.rsquared
-        return left_before * total_df / df_before - left_after * total_df / df_after
+        return left_before - left_after * df_before / df_after
 
     @property
     def rsquared_condition(self) -> float:
@@ -145,7 +149,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
     @property
     def rsquared_by_component(self) -> pd.Series:
         """What each kept component adds to `rsquared`."""
-        added = np.diff(self.estimate.selection.figures["rsquared"][: self.rank + 1])
+        added = np.diff(self.estimate.selection.figures["rsquared"][1 : self.rank + 1], prepend=0)
         return pd.Series(added, components(self.rank), name="rsquared")
 
     @property
@@ -167,7 +171,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         self._covariance("degrees of freedom")
         k = self._detail.span
         q = self._detail.responses
-        if self.options.scaling == "whiten":
+        if self.options.scaling in ("noise", "whiten"):
             return float(self.rank * (k + q - self.rank))
         values = self.estimate.selection.singular_values
         return float(degrees_of_freedom(values, k, q, self.rank)[self.rank])
@@ -180,12 +184,34 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
     def _sample_size(self) -> int:
         return self.nobs * self._detail.responses
 
-    # Coefficients and predictions
+    # The model of the noise. Passing these three to `fit` repeats it.
+
+    @property
+    def scaling(self) -> str | None:
+        """How the responses were weighed."""
+        return self.options.scaling
+
+    @property
+    def serial(self) -> float:
+        """The correlation of neighbouring rows' noise that was filtered out; 0 if none was."""
+        return self.options.serial
 
     @property
     def cov_type(self) -> str:
         """The kind of standard errors."""
         return self.options.cov_type
+
+    def _modelled(self, what: str) -> Rows:
+        """The rows that were fitted, after any filter and in any runs."""
+        rows = self._training(what)
+        fitted = self._trusted(rows) if isinstance(rows, MemoryRows) else rows
+        return as_modelled(fitted.numbers, as_observed, self.options)
+
+    def _modelled_in_memory(self, what: str) -> MemoryRows:
+        rows = self._trusted(self._training(what).in_memory(what))
+        return replace(rows, block=self._modelled(what).in_memory(what))
+
+    # Coefficients and predictions
 
     @property
     def _terms(self) -> pd.Index:
@@ -216,9 +242,11 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         if self.cov_type == "nonrobust" and not (
             residual is None or isinstance(residual, RowProducts)
         ):
-            return covariance.of_params(residual.T @ residual / self.df_resid)
-        rows = self._training("cov_params()").numbers
-        return sandwich.whole_covariance(covariance, rows, self.cov_type, self.df_resid)
+            cov = covariance.of_params(residual.T @ residual / self.df_resid)
+        else:
+            rows = self._modelled("cov_params()")
+            cov = sandwich.whole_covariance(covariance, rows, self.cov_type, self.df_resid)
+        return cov + covariance.allowance_of_params()
 
     @property
     def _t_df(self) -> float:
@@ -258,7 +286,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
     def get_prediction(
         self, new: UserData = None, condition: UserData = None, weights: UserData = None
     ) -> Prediction[pd.DataFrame]:
-        """Predictions with standard errors and intervals, given the rank.
+        """Predictions with standard errors and intervals.
 
         Parameters
         ----------
@@ -283,7 +311,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         return read_new(self.design, new, {"covariates": Given("condition", condition)}, roles)
 
     def _mean_variances(self, block: Block) -> Array:
-        if self.cov_type == "nonrobust":
+        covariance = self._covariance("prediction intervals")
+        if self.cov_type == "nonrobust" or covariance.row_covariance is not None:
             return super()._mean_variances(block)
         if len(block) * self.nobs > sandwich.MAX_PAIRS:
             raise ValueError(
@@ -291,25 +320,25 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
                 f"{sandwich.MAX_PAIRS:,} pairs. Pass at most {sandwich.MAX_PAIRS // self.nobs:,} "
                 "rows at a time."
             )
-        covariance = self._covariance("prediction intervals")
-        rows = self._training("A robust prediction interval").numbers
+        rows = self._modelled("A robust prediction interval")
         targets = covariance.basis.of_rows(block.design)
-        return sandwich.robust_variances(covariance, rows, self.cov_type, self.df_resid, targets)
+        variances = sandwich.robust_variances(
+            covariance, rows, self.cov_type, self.df_resid, targets
+        )
+        return variances + covariance.allowance(targets)
 
     def get_influence(self) -> pd.DataFrame:
-        """The weight of each training row on the fit.
+        """The weight of each training row on the full-rank fit, from which any rank is cut.
 
         Returns
         -------
         DataFrame
-            ``leverage`` (averaged over responses), ``residual_distance`` (the size of the row's
-            studentized residuals, about 1 for a typical row) and ``cooks_distance``.
+            ``leverage``, ``residual_distance`` (the root mean square of the row's studentized
+            residuals, about 1 for a typical row) and ``cooks_distance`` (its mean over responses).
         """
         covariance = self._covariance("influence")
-        rows = self._training("get_influence()").in_memory("get_influence()")
-        coordinates = weighted(covariance.basis.of_rows(rows.block.design), rows.block.weights)
-        residuals = weighted(self.resid.to_numpy(), rows.block.weights)
-        return pd.DataFrame(influence(covariance, coordinates, residuals), rows.index)
+        rows = self._modelled_in_memory("get_influence()")
+        return pd.DataFrame(influence(covariance, rows.block), rows.index)
 
     # Tests and comparisons
 
@@ -330,7 +359,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             Indexed by the rank under the null hypothesis, with the statistic and its ``pvalue``.
             The first rank that is not rejected is the test's estimate.
         """
-        if 0 < self._detail.clusters < passes.FEWEST_CLUSTERS:
+        if self.cov_type == "cluster" and self._detail.clusters < passes.FEWEST_CLUSTERS:
             raise ValueError(f"rank_test() needs at least {passes.FEWEST_CLUSTERS} clusters.")
         table = pd.DataFrame(rank_tests(self._projection("rank_test()"), self.options.scaling))
         return table.rename_axis("rank")
@@ -352,8 +381,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             each component.
         permutations : int
         strata : column name or array, optional
-            Rows are permuted only within these groups. Without them, a fit with clustered errors
-            flips the signs of whole clusters instead of permuting.
+            Rows are permuted only within these groups. Without them, a fit with robust errors
+            flips the signs of its rows, clusters or runs instead of permuting.
         random_state : int
         progress : bool
             Show a progress bar in a long run.
@@ -366,7 +395,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         """
         check_choice("by", by, (None, "terms", "margin", "axis"))
         projection = self._projection("anova()")
-        rows = self._training("anova()").in_memory("anova()")
+        rows = self._modelled_in_memory("anova()")
         if not projection.df:
             raise ValueError("anova() needs residual degrees of freedom. Use bootstrap().")
         return anova_table(
@@ -375,6 +404,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             coding=self.design["predictors"],
             rows=rows,
             rank=self.rank,
+            cov_type=self.cov_type,
             by=by,
             strata=strata,
             permutations=check_integer("permutations", permutations, 0),
@@ -399,7 +429,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         }
         if self.rows is not None and self.nobs > 2:
             options = replace(self.options, rank="cv", ridge=None, progress=progress)
-            folds = passes.folds(self._training("compare_ranks()").numbers, as_observed, options)
+            folds = passes.folds(self._modelled("compare_ranks()"), as_observed, options)
             choices["cv"] = at_rank(spectrum.values, tune(projection, folds, options).rank)
         columns = {
             "rank": [choice.rank for choice in choices.values()],
@@ -409,16 +439,25 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
 
     def _scheme(self, problem: resampling.Problem) -> Scheme:
         covariance = self._detail.covariance
-        block = problem.block
+        if self._detail.holes:
+            return super()._scheme(problem)
+        block = as_modelled(problem.block, as_observed, self.options).in_memory("bootstrap()")
+        if problem.block.clusters is not None:
+            block = replace(block, clusters=problem.block.clusters)
+        problem = resampling.Problem(block, replace(self.options, serial=0.0))
         if covariance is not None:
             # The residuals of the full-rank fit hold no signal, whatever rank was chosen.
             parts = sandwich.weighted_rows(covariance, block, leverage_power=0.5)
             noise = np.vstack([part.residuals for part in parts])
             noise = weighted(noise, None if block.weights is None else 1 / block.weights)
             return Scheme(resampling.wild(problem, self.estimate.predict(block), noise))
-        if self._detail.holes:
-            return super()._scheme(problem)
         return Scheme(resampling.with_replacement(problem))
+
+    def _fold_units(self, block: Block) -> Indices:
+        if block.clusters is None and self.options.run_length:
+            runs = as_modelled(block, as_observed, replace(self.options, serial=0.0))
+            block = replace(runs.in_memory("cross_validate()"), clusters=None)
+        return super()._fold_units(block)
 
     # Plots. Each draws on ``ax``, or on a new figure, and returns the axes.
 

@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 
 # Beyond this ratio of standard deviations, the responses are probably in different units.
 _UNEQUAL = 20
+_BY_RESPONSE = {
+    "standardize": "unequal by response",
+    "noise": "unequal or correlated by response",
+    "whiten": "unequal or correlated by response",
+}
 
 
 def describe(results: RegressionResults) -> summary.Description:
@@ -31,17 +36,14 @@ def describe(results: RegressionResults) -> summary.Description:
     coefficients = _coefficients(results)
     notes = [*_rank_notes(results), *_response_notes(results)]
     if isinstance(coefficients, Section) and detail.covariance is not None:
-        kind = "" if results.cov_type == "nonrobust" else f" ({results.cov_type})"
-        if not kind and results.options.sigma is not None:
-            kind = " (by the residuals)"
-        notes.insert(0, summary.conditional_note(kind))
+        notes = [*_error_notes(results), *notes]
     return summary.Description(
         title="Reduced-Rank Regression",
         data=list(_data_facts(results)),
         fit=[Line(label, f"{results.rsquared:.3f}{adjusted}")],
         full_rank=len(results.estimate.selection.singular_values),
         sigma_source=sigma_source,
-        parts=[*_by_response(results), coefficients],
+        parts=[*_noise(results), *_by_response(results), coefficients],
         notes=notes,
     )
 
@@ -56,7 +58,7 @@ def _data_facts(results: RegressionResults) -> Iterator[Line]:
     if "covariates" in results.design:
         count = len(results.design.names("covariates"))
         yield Line("Conditions", f"{count:,} (R2 {results.rsquared_condition:.3f})")
-    if detail.clusters:
+    if results.cov_type == "cluster" and detail.clusters:
         yield Line("Clusters", f"{detail.clusters:,}")
     if results.options.scaling:
         yield Line("Scaling", results.options.scaling)
@@ -64,6 +66,37 @@ def _data_facts(results: RegressionResults) -> Iterator[Line]:
         extras = ", adapted" if (detail.penalties != detail.ridge).any() else ""
         extras += ", soft" if (detail.shrinkage < 1).any() else ""
         yield Line("Ridge", number(detail.ridge, 3) + extras)
+
+
+def _noise(results: RegressionResults) -> Iterator[Line]:
+    """What the fit allowed for, in words."""
+    options = results.options
+    parts = [_BY_RESPONSE[options.scaling]] if options.scaling else []
+    if options.serial:
+        parts.append(f"serial correlation {options.serial:g}")
+    elif options.run_length:
+        parts.append("neighbouring rows alike")
+    if options.cov_type == "cluster":
+        parts.append("dependent within clusters")
+    elif options.cov_type.startswith("HC"):
+        parts.append("unequal by row")
+    if not parts:
+        is_tested = options.is_learned and options.rank_is_free and results.df_resid
+        parts = ["white, with independent rows" + ("" if is_tested else " (assumed)")]
+    yield Line("Noise", "; ".join(parts))
+    if options.cov_type != "nonrobust" and results.estimate.detail.covariance is not None:
+        runs = f"clustered in {results.estimate.detail.clusters} runs of neighbouring rows"
+        kinds = {"cluster": "clustered", "runs": runs}
+        yield Line("Std. errors", kinds.get(options.cov_type, f"robust ({options.cov_type})"))
+
+
+def _error_notes(results: RegressionResults) -> Iterator[str]:
+    covariance = results.estimate.detail.covariance
+    if covariance is not None and covariance.doubt is not None:
+        yield "Standard errors allow for what the choice of the rank may have cut."
+    elif results.rank < len(results.estimate.selection.singular_values):
+        is_known = results.options.sigma is not None
+        yield summary.conditional_note(" (by the residuals)" if is_known else "")
 
 
 def _by_response(results: RegressionResults) -> Iterator[Line]:
@@ -91,7 +124,7 @@ def _coefficients(results: RegressionResults) -> Section | Line:
 def _rank_notes(results: RegressionResults) -> Iterator[str]:
     detail = results.estimate.detail
     options = results.options
-    if 0 < detail.clusters < FEWEST_CLUSTERS:
+    if options.cov_type == "cluster" and 0 < detail.clusters < FEWEST_CLUSTERS:
         yield "With so few clusters, errors are rough and the rank rule ignores the clusters."
     if options.needs_evidence:
         chosen = "the rank and a ridge penalty" if options.ridge == "auto" else "the rank"
@@ -101,9 +134,11 @@ def _rank_notes(results: RegressionResults) -> Iterator[str]:
     if options.fixed_rank is not None:
         return
     if not results.rank:
-        yield "Rank 0: no combination of the predictors stands out from the noise."
+        pvalue = "< 0.001" if detail.overall_pvalue < 0.001 else f"= {detail.overall_pvalue:.3f}"
+        test = "" if np.isnan(detail.overall_pvalue) else f" Test of all predictors: p {pvalue}."
+        yield f"Rank 0: no component stands clear of the noise, but weak ones may be there.{test}"
     elif results.rank == len(results.estimate.selection.singular_values) > 1 and not detail.ridge:
-        yield "The rank is the highest possible, so this is ordinary least squares."
+        yield "The rank is the highest possible, so this is least squares."
 
 
 def _response_notes(results: RegressionResults) -> Iterator[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from tracereg.arguments import listing
 from tracereg.core.convergence import shortcomings
 from tracereg.core.estimate import D, Figure, Selection
-from tracereg.data.rows import Labelled
+from tracereg.data.rows import Labelled, MemoryRows
 from tracereg.report import Line, Report, Section, coefficient_section, number, spectrum_section
 from tracereg.report.text import shorten
 from tracereg.results.base import Results
@@ -56,7 +56,13 @@ def report(results: Results[D, Labelled], own: Description) -> Report:
     parts = list(own.parts)
     if own.shows_spectrum and len(selection.singular_values):
         parts.insert(0, _spectrum(selection))
-    notes = chain(shortcomings(status), _rank_notes(results), _aliasing_notes(results), own.notes)
+    notes = chain(
+        shortcomings(status),
+        _outlier_notes(results),
+        _rank_notes(results),
+        _aliasing_notes(results),
+        own.notes,
+    )
     return Report(
         title=own.title,
         formula=results.design.formula,
@@ -74,7 +80,7 @@ def _spectrum(selection: Selection) -> Section:
         values=selection.singular_values,
         rank=selection.rank,
         columns={_EVIDENCE[name]: figures[name][1:] for name in known[:1]},
-        shares=np.diff(figures["rsquared"]) if "rsquared" in figures else None,
+        shares=np.diff(figures["rsquared"][1:], prepend=0) if "rsquared" in figures else None,
         cut_label="threshold" if "threshold" in known else f"rank {selection.rank}",
     )
 
@@ -114,6 +120,19 @@ def closed_form_notes(results: Results[D, Labelled]) -> Iterator[str]:
 
 def names(labels: Iterable[Hashable]) -> str:
     return listing((shorten(str(label), 24) for label in labels), most=4)
+
+
+def _outlier_notes(results: Results[D, Labelled]) -> Iterator[str]:
+    set_aside = results.estimate.status.set_aside
+    if set_aside is None:
+        return
+    if not len(set_aside):
+        yield "Robust fit: no observation was set aside."
+    elif isinstance(results.rows, MemoryRows):
+        labels = results.rows.index[set_aside].tolist()
+        yield f"Robust fit: {len(labels):,} set aside ({names(labels)}); see .row_weights."
+    else:
+        yield f"Robust fit: {len(set_aside):,} set aside."
 
 
 def _rank_notes(results: Results[D, Labelled]) -> Iterator[str]:

@@ -15,7 +15,7 @@ from tracereg.core.estimate import Coefficients, D, Estimate, Factors, Noise, Se
 from tracereg.core.options import Options
 from tracereg.core.rows import Block, Split
 from tracereg.data.rows import MemoryRows
-from tracereg.estimates.least_squares import Basis, Covariance
+from tracereg.estimates.least_squares import Basis, Covariance, Doubt
 from tracereg.estimates.regression import RegressionDetail, Shares
 from tracereg.estimates.table import Side, TableDetail
 from tracereg.estimates.tasks import Levels, Population, TaskCovariance, TaskDetail
@@ -50,7 +50,7 @@ SCHEMA = {
     "options": Record(
         Options,
         "rank threshold sigma method shrink maxiter tol mu row_cov column_cov scaling ridge folds "
-        "one_se seed cov_type needs_evidence effects bounds",
+        "one_se seed cov_type is_learned serial run_length robust needs_evidence effects bounds",
     ),
     # The design. A reference's path, and an expression's code and states, are run at prediction.
     "design": Record(Design, "formula intercept codings unnamed row_labels column_labels"),
@@ -66,7 +66,9 @@ SCHEMA = {
     "coefficients": Record(Coefficients, "values cov"),
     "selection": Record(Selection, "rank chosen_by threshold singular_values noise_level figures"),
     "noise": Record(Noise, "sigma df_resid by_column"),
-    "status": Record(Status, "nobs rsquared dropped log_likelihood converged iterations capped"),
+    "status": Record(
+        Status, "nobs rsquared dropped log_likelihood converged iterations capped set_aside"
+    ),
     # The training rows, unless they were removed.
     "rows": Record(
         MemoryRows, "block index given kept dropped row_labels column_labels unobserved fitted"
@@ -74,7 +76,7 @@ SCHEMA = {
     "block": Record(
         Block,
         "intercept shape response covariates predictors row column offset weights cell_weights "
-        "clusters fold_groups splits",
+        "clusters fold_groups splits times",
     ),
     "columns": Record(Columns, "blocks length"),
     "product": Record(Product, "factors contrasts"),
@@ -83,15 +85,19 @@ SCHEMA = {
     "regression": Record(
         RegressionDetail,
         "centre level covariate_weights span responses unpenalised holes noise_df is_wide ridge "
-        "penalties shrinkage folds shares covariance projection robust_variances clusters",
+        "penalties shrinkage folds shares covariance projection robust_variances clusters "
+        "spans_constant overall_pvalue",
     ),
     "shares": Record(Shares, "by_covariates by_response of_responses of_predictors deviations"),
-    "covariance": Record(Covariance, "basis weights loadings noise full response_mean"),
+    "covariance": Record(
+        Covariance, "basis weights loadings noise full response_mean doubt row_covariance"
+    ),
+    "doubt": Record(Doubt, "bias spread"),
     "basis": Record(Basis, "unit centre kept triangle scores"),
     "projection": Record(
         Projection,
         "layout count weight log_weight mean norms kept design response residual residual_norms "
-        "by_cluster",
+        "by_cluster row_covariance constant",
     ),
     "layout": Record(Layout, "intercept covariates predictors"),
     "row_products": Record(RowProducts, "plain standardized"),

@@ -11,7 +11,11 @@ A component is kept if its squared singular value passes either of two tests, ea
 
     d² > (1 − s + s · variance along the component / its expectation) · upper quantile of the law,
 
-with the share s = ½ in one and s = 1 in the other.
+with the share s = ½ in one and s = 1 in the other. In a whitened fit the first step has made the
+noise nearly white, and one test of the largest root takes the place of both. In any fit, a component
+is also kept if the whole `remainder` is more than noise.
+
+Where the rows are not alike, d² is first divided by the `inflation` along the component.
 """
 
 from __future__ import annotations
@@ -21,10 +25,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigvalsh
 
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import EPS, Array
 from tracereg.linalg.columns import chunks
-from tracereg.linalg.edges import ColouredEdge, coloured_edge, largest_root_tail, white_edge
+from tracereg.linalg.edges import ColouredEdge, coloured_edge, largest_share_quantile, white_edge
+from tracereg.linalg.projection import Projection
 from tracereg.linalg.threads import serial_blas
+from tracereg.solvers.projection.remainder import (
+    LOST_IN_SUBTRACTION,
+    inflation,
+    remainder,
+    whitened_totals,
+)
 from tracereg.solvers.projection.spectrum import Spectrum
 
 
@@ -38,6 +49,8 @@ class _Test(NamedTuple):
 # Tuned on the simulations of benchmarks.regression_accuracy. A component may pass either test.
 _MIXED = _Test(share=0.5, level=0.03)
 _ALONG = _Test(share=1.0, level=0.005)
+_ROOT_LEVEL = 0.02
+_REMAINDER_LEVEL = 0.015
 # The levels begin to fall at about this many residual cells.
 _LARGE_SAMPLE = 1000
 
@@ -46,31 +59,53 @@ _CHEAP_EIGENVALUES = 20_000
 # From this size on, eigenvalues are computed in single precision.
 _SINGLE_PRECISION_SIZE = 200
 _FLIPS = 299
-# Residual variation below this share of the total is lost when the kept part is subtracted.
-_LOST_IN_SUBTRACTION = 1e-11
 # Residual sums of squares are at least the squared rounding floor over this, and so never zero.
 _BELOW_FLOOR = 1e6
-# The bisection for the threshold of whitened responses, on the log of the ratio.
-_LOG_RATIO_BOUND = 40.0
-_BISECTIONS = 40
+
+
+def falling(level: float, projection: Projection) -> float:
+    """A test's level falls as the data grow, so that the truth is found in the limit, as with BIC."""
+    cells = projection.df * np.count_nonzero(projection.response_norms)
+    return level / np.sqrt(1 + cells / _LARGE_SAMPLE)
 
 
 def level(spectrum: Spectrum, base: float = _MIXED.level) -> float:
-    """The chance of keeping a component of noise. It falls as the data grow, so that the rank is
-    found in the limit, as with BIC."""
-    return base / np.sqrt(1 + spectrum.df * spectrum.q / _LARGE_SAMPLE)
+    """The chance of keeping a component of noise."""
+    return falling(base, spectrum.projection)
 
 
 def threshold(spectrum: Spectrum, kept: int) -> float:
     """The value that the next singular value must reach."""
-    cut = _for_independent_rows(spectrum, kept)
+    value = spectrum.values[kept]
+    floor = spectrum.floor
+    if value <= floor or not spectrum.has_noise:
+        return floor
+    factor = inflation(spectrum, kept)
+    on_its_own = _whitened_square if spectrum.is_whitened else _square
+    square = factor * on_its_own(spectrum, kept, value**2 / factor)
+    if value**2 < square and min(spectrum.k, spectrum.q) - kept > 1:
+        with_the_rest = factor * _square_given_the_rest(spectrum, kept)
+        square = with_the_rest if with_the_rest <= value**2 else square
+    cut = max(float(np.sqrt(square)), floor)
     if spectrum.projection.by_cluster is None:
         return cut
-    under_null = sign_flipped_values(spectrum, kept, _FLIPS)
+    under_null = _sign_flipped_values(spectrum, kept, _FLIPS)
     return max(cut, float(np.quantile(under_null, 1 - _MIXED.level)))
 
 
-def sign_flipped_values(spectrum: Spectrum, kept: int, count: int) -> Array:
+def overall_pvalue(spectrum: Spectrum) -> float:
+    """Of the hypothesis that the predictors explain nothing."""
+    if spectrum.projection.by_cluster is None:
+        return remainder(spectrum, kept=0).pvalue
+    return sign_flip_pvalue(spectrum, kept=0)
+
+
+def sign_flip_pvalue(spectrum: Spectrum, kept: int, count: int = 999) -> float:
+    reached = _sign_flipped_values(spectrum, kept, count) >= spectrum.values[kept] * (1 - 1e-9)
+    return (1 + int(reached.sum())) / (1 + count)
+
+
+def _sign_flipped_values(spectrum: Spectrum, kept: int, count: int) -> Array:
     """The next singular value under random signs for the clusters."""
     assert spectrum.projection.by_cluster is not None
     terms = spectrum.scaling.apply(spectrum.projection.by_cluster)
@@ -88,26 +123,50 @@ def sign_flipped_values(spectrum: Spectrum, kept: int, count: int) -> Array:
     return np.sqrt(np.maximum(np.concatenate(tops), 0))
 
 
-def _for_independent_rows(spectrum: Spectrum, kept: int) -> float:
+def _square(spectrum: Spectrum, kept: int, observed: float) -> float:
+    """The squared singular value at which either test rejects."""
     rows = spectrum.k - kept
     columns = spectrum.q - kept
     df = spectrum.df
-    value = spectrum.values[kept]
-    floor = spectrum.floor
-    if value <= floor or spectrum.rss[-1] <= floor**2:
-        return floor
-    if spectrum.scaling_name == "whiten":
-        return _whitened_threshold(rows, columns, df, level(spectrum))
     along = variance_along(spectrum, kept)
     # Relative to the variance along the component, white noise reaches higher than any other.
     square = along * white_edge(rows, columns).quantile(level(spectrum, _ALONG.level), df)
-    in_doubt = min(df, columns) * columns <= _CHEAP_EIGENVALUES or value**2 < square
-    has_noise_left = square > floor**2 and along * df > _LOST_IN_SUBTRACTION * spectrum.rss[-1]
-    if in_doubt and has_noise_left:
+    in_doubt = min(df, columns) * columns <= _CHEAP_EIGENVALUES or observed < square
+    has_noise_left = along * df > LOST_IN_SUBTRACTION * spectrum.rss[-1]
+    if in_doubt and has_noise_left and square > spectrum.floor**2:
         variances = _population_eigenvalues(_residual_eigenvalues(spectrum, kept), df)
         law = coloured_edge(rows, variances)
         square = min(_quantile(spectrum, test, law, variances, along) for test in (_MIXED, _ALONG))
-    return max(float(np.sqrt(square)), floor)
+    return square
+
+
+def _whitened_square(spectrum: Spectrum, kept: int, observed: float) -> float:
+    """d² / (df + d²) is a squared canonical correlation, whose law hardly depends on the noise."""
+    rows = spectrum.k - kept
+    df = spectrum.df
+    if min(rows, spectrum.q - kept) == 1:  # The one component is the whole remainder.
+        share = remainder(spectrum, kept).first_term_needed(level(spectrum))
+        return _square_of_share(share, df)
+    tail = level(spectrum, _ROOT_LEVEL)
+    totals = whitened_totals(spectrum, kept)
+    if totals.size > _CHEAP_EIGENVALUES:
+        # Unshrunk whitening gives the highest threshold, and needs no eigenvalues.
+        share = largest_share_quantile(np.ones(spectrum.q - kept), rows, rows + df, tail)
+        if observed > _square_of_share(share, df):
+            return _square_of_share(share, df)
+    share = largest_share_quantile(np.linalg.eigvalsh(totals), rows, rows + df, tail)
+    return _square_of_share(share, df)
+
+
+def _square_of_share(share: float, df: int) -> float:
+    return df * share / (1 - share) if share < 1 else np.inf
+
+
+def _square_given_the_rest(spectrum: Spectrum, kept: int) -> float:
+    """The squared singular value at which the remainder passes, and at least the next one's."""
+    rest = remainder(spectrum, kept)
+    needed = max(rest.first_term_needed(level(spectrum, _REMAINDER_LEVEL)), rest.terms[1])
+    return _square_of_share(needed, spectrum.df) if spectrum.is_whitened else needed
 
 
 def _quantile(
@@ -124,12 +183,18 @@ def _quantile(
 
 def noise_level(spectrum: Spectrum) -> float:
     """The expected largest singular value of the projected noise."""
-    if not spectrum.k or spectrum.rss[-1] <= spectrum.floor**2:
+    if not (spectrum.k and spectrum.has_noise):
         return 0.0
     variances = _population_eigenvalues(_residual_eigenvalues(spectrum, 0), spectrum.df)
     damping = spectrum.damping
     rows = round(np.sum((damping / damping[0]) ** 2))
-    return float(damping[0] * np.sqrt(coloured_edge(rows, variances).edge.mean))
+    square = coloured_edge(rows, variances).edge.mean * spectrum.optimism(0)
+    covariance = spectrum.projection.row_covariance
+    if covariance is not None and spectrum.ridge is None:
+        by_row = np.maximum(np.linalg.eigvalsh(covariance[-rows:, -rows:]), EPS)
+        alike = coloured_edge(spectrum.q, np.ones(rows))
+        square *= coloured_edge(spectrum.q, by_row).edge.mean / alike.edge.mean
+    return float(damping[0] * np.sqrt(square))
 
 
 def variance_along(spectrum: Spectrum, component: int) -> float:
@@ -166,17 +231,3 @@ def _population_eigenvalues(sample: Array, df: int) -> Array:
     squares = df**2 / ((df - 1) * (df + 2)) * (sample @ sample - total**2 / df)
     share = np.clip((squares - total**2 / len(sample)) / (deviations @ deviations), 0, 1)
     return sample.mean() + np.sqrt(share) * deviations
-
-
-def _whitened_threshold(rows: int, columns: int, df: int, tail: float) -> float:
-    """Whitened singular values are canonical correlations, whose law is free of the covariance."""
-    # Importing SciPy's root finders would take longer than a fit.
-    low = -_LOG_RATIO_BOUND
-    high = _LOG_RATIO_BOUND
-    for _ in range(_BISECTIONS):
-        middle = (low + high) / 2
-        if largest_root_tail(np.exp(middle), rows, columns, df) < tail:
-            high = middle
-        else:
-            low = middle
-    return float(np.sqrt(df * np.exp(high)))

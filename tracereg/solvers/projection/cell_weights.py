@@ -118,8 +118,12 @@ class CellMoments:
         return partial(_row_weighted_response, working, self.basis, self.mean, self.own, self.gains)
 
     def check(self, options: Options) -> None:
-        if options.cross_validates or options.ridge or options.scaling == "whiten":
-            raise ValueError("missing='available' takes no ridge=, rank='cv' or scaling='whiten'.")
+        whitens = options.scaling in ("noise", "whiten")
+        if options.cross_validates or options.ridge or options.serial or whitens:
+            raise ValueError(
+                "missing='available' takes no ridge=, rank='cv' or serial=, and no scaling but "
+                "'standardize'."
+            )
 
     def refit(self, found: Components, options: Options, start: Factors | None) -> Components:
         """Weighted least squares at the rank that was found."""

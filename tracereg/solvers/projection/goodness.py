@@ -1,6 +1,7 @@
 """How well a fit does: noise, shares of variance and likelihood.
 
-Shares are of the responses' total variation, which is standardized in a scaled fit.
+Shares are of the responses' total variation, which is standardized in a scaled fit. They are those
+of the rows as they were ``observed``, even if the fit was to filtered ones.
 """
 
 from __future__ import annotations
@@ -12,44 +13,76 @@ from tracereg.estimates.regression import Shares
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array, divide_or_zero
 from tracereg.linalg.projection import Projection
+from tracereg.linalg.whitening import r_factor
 from tracereg.solvers.projection import calibration
 from tracereg.solvers.projection.crossval import Tuning
+from tracereg.solvers.projection.remainder import LOST_IN_SUBTRACTION
 from tracereg.solvers.projection.scaling import scaling_for
-from tracereg.solvers.projection.spectrum import Components, Spectrum, SumsOfSquares
+from tracereg.solvers.projection.spectrum import Components, Spectrum, SumsOfSquares, unpenalised
 
 
-def sums_of_squares(projection: Projection, matrix: Factors) -> SumsOfSquares:
-    scores = projection.predictors @ matrix.left
+def sums_of_squares(observed: Projection, matrix: Factors, fitted_on: Projection) -> SumsOfSquares:
+    scores = observed.predictors @ matrix.left
     loadings = matrix.right.T
     # A ridge fit's scores are not orthogonal. Each cross term goes to the later component.
     overlap = scores.T @ scores
     overlap = 2 * np.tril(overlap, -1) + np.diag(overlap.diagonal())
-    return SumsOfSquares(
-        total=projection.response_norms**2,
-        by_covariates=column_norms(projection.response[: projection.covariate_rank]) ** 2,
-        by_component=loadings * (2 * scores.T @ projection.projected - overlap @ loadings),
-    )
+    by_component = loadings * (2 * scores.T @ observed.projected - overlap @ loadings)
+    total = observed.response_norms**2
+    by_covariates = column_norms(observed.response[: observed.covariate_rank]) ** 2
+    lost = _lost_to_filter(observed, matrix, fitted_on)
+    if observed.constant is not None:
+        # The terms stand in for an intercept, and get no credit for the mean.
+        of_mean = (observed.constant @ observed.response) ** 2 / observed.weight
+        total = np.where(total - of_mean > LOST_IN_SUBTRACTION * total, total - of_mean, 0)
+        if predictors_span_constant(observed):
+            lost = lost + of_mean
+        else:
+            by_covariates = by_covariates - of_mean
+    return SumsOfSquares(total, by_covariates, by_component, lost)
 
 
-def shares(spectrum: Spectrum, components: Components) -> Shares:
-    projection = spectrum.projection
+def predictors_span_constant(projection: Projection) -> bool:
+    """Whether there is no intercept, and it takes the predictors to make up for one."""
+    if projection.constant is None:
+        return False
+    beyond_covariates = projection.constant[projection.covariate_rank :]
+    return bool(beyond_covariates @ beyond_covariates > LOST_IN_SUBTRACTION * projection.weight)
+
+
+def _lost_to_filter(observed: Projection, matrix: Factors, fitted_on: Projection) -> Array | float:
+    if fitted_on.mean is observed.mean:
+        return 0.0
+    fitted = unpenalised(fitted_on, matrix)
+    best = unpenalised(observed, matrix)
+    z = observed.layout.covariates
+    slopes = fitted.slopes - best.slopes
+    at_centre = fitted.intercept - best.intercept + observed.mean[:z] @ slopes
+    return observed.weight * at_centre**2 + column_norms(observed.design[:, :z] @ slopes) ** 2
+
+
+def shares(spectrum: Spectrum, observed: Projection, components: Components) -> Shares:
     squares = components.squares
     inverse = divide_or_zero(1.0, squares.total)
-    by_response = squares.by_component.sum(axis=0) * inverse
+    by_response = (squares.by_component.sum(axis=0) - squares.lost) * inverse
+    of_responses = squares.by_component @ inverse
+    of_responses[:1] -= np.sum(squares.lost * inverse)
     return Shares(
         by_covariates=float(squares.by_covariates @ _share_per_unit(spectrum, squares.total)),
         by_response=np.where(squares.total > 0, by_response, np.nan),
-        of_responses=squares.by_component @ inverse / _count_varying(squares.total),
-        of_predictors=_predictor_shares(projection, components.matrix.left),
-        deviations=projection.response_norms / np.sqrt(projection.weight),
+        of_responses=of_responses / _count_varying(squares.total),
+        of_predictors=_predictor_shares(observed, components.matrix.left),
+        deviations=observed.response_norms / np.sqrt(observed.weight),
     )
 
 
-def rsquared_by_rank(spectrum: Spectrum, components: Components) -> Array:
+def rsquared_by_rank(spectrum: Spectrum, observed: Projection, components: Components) -> Array:
     """For every rank from 0, whether its components were kept or not."""
     squares = components.squares
-    kept = squares.by_component @ _share_per_unit(spectrum, squares.total)
-    return np.r_[0, np.cumsum(np.r_[kept, _dropped_shares(spectrum, len(kept))])]
+    per_unit = _share_per_unit(spectrum, squares.total)
+    kept = squares.by_component @ per_unit
+    added = np.r_[kept, _dropped_shares(spectrum, observed, len(kept))]
+    return np.r_[0, np.cumsum(added)] - np.sum(squares.lost * per_unit)
 
 
 def _count_varying(squares: Array) -> int:
@@ -62,14 +95,17 @@ def _share_per_unit(spectrum: Spectrum, total: Array) -> Array:
     return weights / (weights @ total or np.inf)
 
 
-def _dropped_shares(spectrum: Spectrum, rank: int) -> Array:
-    per_unit = _share_per_unit(spectrum, spectrum.projection.response_norms**2)
-    if not (spectrum.ridge or spectrum.scaling_name):
-        return spectrum.values[rank:] ** 2 * per_unit[0]
+def _dropped_shares(spectrum: Spectrum, observed: Projection, rank: int) -> Array:
+    is_filtered = spectrum.projection.mean is not observed.mean
+    if not (spectrum.ridge or spectrum.scaling_name or is_filtered) and observed.constant is None:
+        return (
+            spectrum.values[rank:] ** 2 * _share_per_unit(spectrum, observed.response_norms**2)[0]
+        )
     usable = spectrum.usable
     full = Factors(spectrum.coefficients(usable), spectrum.scaling.loadings(spectrum.right(usable)))
+    squares = sums_of_squares(observed, full, fitted_on=observed)
     added = np.zeros(len(spectrum.values))
-    added[:usable] = sums_of_squares(spectrum.projection, full).by_component @ per_unit
+    added[:usable] = squares.by_component @ _share_per_unit(spectrum, squares.total)
     return added[rank:]
 
 
@@ -117,13 +153,23 @@ def log_likelihood(spectrum: Spectrum, rank: int) -> float:
         return np.nan
     if spectrum.rss[rank] <= spectrum.floor**2:
         return np.inf
-    if spectrum.scaling_name == "whiten":
-        assert spectrum.scaling.backward is not None
-        sizes = np.linalg.svd(spectrum.scaling.backward, compute_uv=False)
-        log_det = 2 * np.log(sizes).sum() + q * np.log(spectrum.df / n)
-        log_det += np.log1p(spectrum.values[rank:] ** 2 / spectrum.df).sum()
+    if spectrum.is_whitened:
+        log_det = _residual_log_det(spectrum, rank)
     else:
         units = scaling_for(projection, spectrum.scaling_name).backward
         log_det = q * np.log(spectrum.rss[rank] / (n * q))
         log_det += 0 if units is None else 2 * np.log(units[units > 0]).sum()
     return float(-n / 2 * (q * np.log(2 * np.pi * np.e) + log_det) + q / 2 * projection.log_weight)
+
+
+def _residual_log_det(spectrum: Spectrum, rank: int) -> float:
+    """Of the covariance of the residuals at this rank, in the directions in which they vary."""
+    assert spectrum.scaling.backward is not None
+    products = spectrum.df * spectrum.rotated_noise
+    cut = np.arange(rank, spectrum.usable)
+    products[cut, cut] += spectrum.values[cut] ** 2
+    variances, axes = np.linalg.eigh(products / spectrum.projection.count)
+    varies = variances > LOST_IN_SUBTRACTION * variances[-1]
+    directions = spectrum.scaling.backward @ spectrum.axes @ axes[:, varies]
+    volume = np.log(np.abs(r_factor(directions).diagonal())).sum()
+    return float(np.log(variances[varies]).sum() + 2 * volume)

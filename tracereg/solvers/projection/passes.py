@@ -20,12 +20,13 @@ from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.factor import Factor, compress, merge
 from tracereg.linalg.projection import Projection, project
 from tracereg.progress import track
+from tracereg.solvers.noise.stretches import Stretch, merge_samples, sample
 from tracereg.solvers.projection.strips import project_strips
 
 # With fewer clusters, not even a perfect fit is rarer than the default rule's level.
 FEWEST_CLUSTERS = 8
 # More clusters are merged into this many, which stay independent and lose the test little power.
-_MOST_CLUSTERS = 200
+MOST_CLUSTERS = 200
 # Long data are assigned to folds in runs of adjacent rows, which are far faster to read.
 _MOST_RUNS = 10_000
 # Beyond this many responses, and more than rows, a copy of them is worth avoiding.
@@ -36,11 +37,13 @@ class Projected(NamedTuple):
     """The projection ignores any weights of single cells."""
 
     projection: Projection
+    sample: Stretch
     has_cell_weights: bool
 
 
 class _Compressed(NamedTuple):
     factor: Factor
+    sample: Stretch
     has_cell_weights: bool
 
 
@@ -53,22 +56,25 @@ def project_rows(rows: Rows, working: WorkingRule) -> Projected:
     if isinstance(rows, Block) and rows.shape[1] > max(len(rows), _MANY_RESPONSES):
         asked = working(rows)
         projection = project_strips(rows.design, asked.response, asked.weights, rows.layout)
-        return Projected(projection, asked.cell_weights is not None)
+        return Projected(projection, sample(rows, asked), asked.cell_weights is not None)
     found = rows.reduce(partial(_compress, working), _merge)
     if not found.factor.count:
         raise ValueError("No row is complete in the columns that the model uses.")
-    return Projected(project(found.factor, rows.layout), found.has_cell_weights)
+    return Projected(project(found.factor, rows.layout), found.sample, found.has_cell_weights)
 
 
 def _compress(working: WorkingRule, block: Block) -> _Compressed:
     asked = working(block)
     factor = compress(block.design.beside(asked.response), asked.weights)
-    return _Compressed(factor, asked.cell_weights is not None)
+    return _Compressed(factor, sample(block, asked), asked.cell_weights is not None)
 
 
 def _merge(first: _Compressed, second: _Compressed) -> _Compressed:
-    has_cell_weights = first.has_cell_weights or second.has_cell_weights
-    return _Compressed(merge([first.factor, second.factor]), has_cell_weights)
+    return _Compressed(
+        factor=merge([first.factor, second.factor]),
+        sample=merge_samples(first.sample, second.sample),
+        has_cell_weights=first.has_cell_weights or second.has_cell_weights,
+    )
 
 
 def folds(rows: Rows, working: WorkingRule, options: Options) -> Iterator[Fold]:
@@ -139,7 +145,7 @@ def with_clusters(projection: Projection, rows: Rows, working: WorkingRule) -> P
     Outside the components that are real, each share is as likely to have had the other sign,
     however the rows of its cluster depend on one another.
     """
-    count = min(rows.group_count("clusters"), _MOST_CLUSTERS)
+    count = min(rows.group_count("clusters"), MOST_CLUSTERS)
     check_size(count, projection.projected.size, "The clusters' totals", "Pass rank=.")
     shares = rows.reduce(partial(_cluster_shares, projection, working, count), add)
     return replace(projection, by_cluster=shares)

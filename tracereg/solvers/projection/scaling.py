@@ -5,13 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array, divide_or_zero
 from tracereg.linalg.lowrank import svd
 from tracereg.linalg.projection import Projection, RowProducts
 
-SCALINGS = (None, "standardize", "whiten")
+SCALINGS = (None, "standardize", "noise", "whiten")
+# "noise" adds this many times q/df to the diagonal of the residuals' correlations. Tuned on the real
+# tables of benchmarks.real_regressions, where anything from 1 to 3 does as well.
+_SHRINKAGE = 2.0
+# The chance that noise alone makes the predictors seem to explain any one response.
+_CHANCE = 0.05
 # A combination of responses that is predicted exactly gets a large weight, not an infinite one.
 _LEAST_NOISE = 1e-7
 # A combination of responses is constant if it varies by less than this many rounding errors.
@@ -57,7 +63,37 @@ def scaling_for(projection: Projection, name: str | None) -> Scaling:
     norms = projection.response_norms
     deviations = norms / np.sqrt(max(projection.count - projection.layout.intercept, 1))
     standard = Scaling(divide_or_zero(1.0, deviations), deviations)
-    return standard if name == "standardize" else _whitening(projection, standard)
+    if name == "whiten":
+        return _whitening(projection, standard)
+    return _shrunk(projection) if name == "noise" and has_covariance(projection) else standard
+
+
+def has_covariance(projection: Projection) -> bool:
+    """Whether the residuals are enough for "noise". If not, it acts as "standardize"."""
+    q = np.count_nonzero(projection.response_norms)
+    return bool(0 < q < projection.df) and not isinstance(projection.residual, RowProducts)
+
+
+def _shrunk(projection: Projection) -> Scaling:
+    """Whitening by the noise's covariance, drawn to its diagonal as far as the rows are few."""
+    q = np.count_nonzero(projection.response_norms)
+    df = projection.df
+    assert not isinstance(projection.residual, RowProducts)
+    k = projection.rank
+    rss = projection.residual_norms**2
+    # What chance could have explained counts as noise. Then, if there is no signal, the units do not
+    # favour the responses that the predictors happen to fit.
+    by_chance = rss * k / df * special.fdtri(max(k, 1), df, 1 - _CHANCE / q)
+    squares = rss + np.minimum(column_norms(projection.projected) ** 2, by_chance)
+    norms = np.maximum(np.sqrt(squares), _LEAST_NOISE * projection.response_norms)
+    units = (projection.response_norms > 0) * norms / np.sqrt(df + k)
+    residual = divide_or_zero(projection.residual, units)
+    variances, axes = np.linalg.eigh(residual.T @ residual / df)
+    deviations = np.sqrt(np.maximum(variances, 0) + _SHRINKAGE * q / df)
+    return Scaling(
+        forward=divide_or_zero(axes / deviations, units[:, None]),
+        backward=axes * deviations * units[:, None],
+    )
 
 
 def _whitening(projection: Projection, standard: Scaling) -> Scaling:

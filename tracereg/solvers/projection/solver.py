@@ -1,7 +1,7 @@
 """The rank selection criterion (RSC) of Bunea, She and Wegkamp.
 
 Model
-    Y = 1a' + ZC + XB + E, with independent rows of noise and B of low rank.
+    Y = 1a' + ZC + XB + E, with B of low rank. Serially correlated rows are first filtered.
 Objective
     |W^½ (Y − 1a' − ZC − XB) S|² + λ |diag(sd X) B S|² + τ² rank(B), where W holds the rows'
     weights, S is the `scaling` of the responses and λ a `ridge` penalty.
@@ -10,13 +10,15 @@ Solution
     XB = U_r D_r V_r' S⁻¹, where r counts the singular values that reach τ. With λ > 0 the same
     holds once the rows √λ diag(sd X) are appended to X, and rows of zeros to Y.
 
-The rows are read once, by `compress`. Any rank, rule, scaling or penalty is then a small
-operation on the compressed data, by `fit_compressed`. The `rules` choose τ or r.
+The rows are read once, by `compress`, and again by `prepare` if they are not independent and alike.
+Any rank, rule, scaling or penalty is then a small operation on the compressed data, by
+`fit_prepared`. The `rules` choose τ or r.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +26,7 @@ from tracereg.core.closed_form import GIVEN_RANK, GIVEN_THRESHOLD, Choice, at_ra
 from tracereg.core.estimate import Coefficients, Estimate, Factors, Figure, Noise, Status
 from tracereg.core.options import Options
 from tracereg.core.rows import Rows
-from tracereg.core.solver import WorkingRule
+from tracereg.core.solver import WorkingRule, as_observed
 from tracereg.estimates.least_squares import Basis, Covariance
 from tracereg.estimates.regression import RegressionDetail
 from tracereg.linalg.aliasing import Aliases, aliases, column_norms, shifted
@@ -33,11 +35,15 @@ from tracereg.linalg.lowrank import component_signs
 from tracereg.linalg.projection import Projection
 from tracereg.linalg.threads import blas_for, serial_blas
 from tracereg.linalg.whitening import r_factor
-from tracereg.solvers.projection import goodness, passes
+from tracereg.solvers.noise import serial
+from tracereg.solvers.noise.residuals import row_covariance
+from tracereg.solvers.noise.stretches import Stretch
+from tracereg.solvers.projection import calibration, goodness, passes
 from tracereg.solvers.projection.cell_weights import CellMoments
 from tracereg.solvers.projection.crossval import Tuning, shrinkage, tune
+from tracereg.solvers.projection.remainder import remainder
 from tracereg.solvers.projection.rules import RULES
-from tracereg.solvers.projection.spectrum import Components, Spectrum, decompose
+from tracereg.solvers.projection.spectrum import Components, Spectrum, decompose, unpenalised
 
 
 def fit(
@@ -46,7 +52,9 @@ def fit(
     options: Options,
     start: Estimate[RegressionDetail] | None = None,
 ) -> Estimate[RegressionDetail]:
-    return fit_compressed(compress(rows, working), rows, working, options, start)
+    data = compress(rows, working)
+    options = options_in_force(options, data.projection)
+    return fit_prepared(prepare(data, rows, working, options), options, start)
 
 
 @dataclass(frozen=True)
@@ -54,17 +62,51 @@ class Compressed:
     """``cells`` are there only if the weights differ within rows."""
 
     projection: Projection
+    sample: Stretch
     cells: CellMoments | None = None
+
+    def projected(self, working: WorkingRule) -> WorkingRule:
+        """The response that the projection is of."""
+        return working if self.cells is None else self.cells.with_row_weights(working)
 
 
 def compress(rows: Rows, working: WorkingRule) -> Compressed:
     with serial_blas():
         found = passes.project_rows(rows, working)
         if not found.has_cell_weights:
-            return Compressed(found.projection)
+            return Compressed(found.projection, found.sample)
         cells = CellMoments.of(rows, working, found.projection)
         equivalent = passes.project_rows(rows, cells.with_row_weights(working))
-    return Compressed(equivalent.projection, cells)
+    return Compressed(equivalent.projection, equivalent.sample, cells)
+
+
+class Prepared(NamedTuple):
+    """The data as they were observed, and their ``rows`` and ``projection`` as they are modelled."""
+
+    data: Compressed
+    rows: Rows
+    projection: Projection
+
+
+@serial_blas()
+def prepare(data: Compressed, rows: Rows, working: WorkingRule, options: Options) -> Prepared:
+    projection = data.projection
+    if data.cells is not None:
+        data.cells.check(options)
+    clusters = 0 if options.run_length else rows.group_count("clusters")
+    are_alike = options.cov_type == "nonrobust" and not clusters
+    if are_alike and not (options.serial or options.cross_validates):
+        return Prepared(data, rows, projection)
+    rows = serial.as_modelled(rows, data.projected(working), options)
+    if options.serial:
+        projection = passes.project_rows(rows, as_observed).projection
+        log_weight = projection.log_weight + serial.log_jacobian(options.serial, len(rows))
+        projection = replace(projection, log_weight=log_weight)
+    if not (are_alike or options.ridge or 0 < clusters < passes.FEWEST_CLUSTERS):
+        projection = replace(projection, row_covariance=row_covariance(projection, rows))
+    if clusters >= passes.FEWEST_CLUSTERS:
+        projection = passes.with_clusters(projection, rows, as_observed)
+    return Prepared(data, rows, projection)
 
 
 def options_in_force(options: Options, projection: Projection) -> Options:
@@ -85,33 +127,25 @@ def options_in_force(options: Options, projection: Projection) -> Options:
     return replace(options, needs_evidence=True, rank="cv")
 
 
-def fit_compressed(
-    data: Compressed,
-    rows: Rows,
-    working: WorkingRule,
-    options: Options,
-    start: Estimate[RegressionDetail] | None = None,
+def fit_prepared(
+    prepared: Prepared, options: Options, start: Estimate[RegressionDetail] | None = None
 ) -> Estimate[RegressionDetail]:
-    """The rows are read again only for folds, and for clusters."""
-    projection = data.projection
-    options = options_in_force(options, projection)
+    """The rows are read again only for folds."""
+    data, rows, projection = prepared
     with blas_for(min(projection.count, len(projection.mean))):
-        if data.cells is not None:
-            data.cells.check(options)
-        elif rows.group_count("clusters") >= passes.FEWEST_CLUSTERS:
-            projection = passes.with_clusters(projection, rows, working)
         tuning = None
         if options.cross_validates:
-            tuning = tune(projection, passes.folds(rows, working, options), options)
+            tuning = tune(projection, passes.folds(rows, as_observed, options), options)
             spectrum = decompose(projection, options.scaling, tuning.penalty, tuning.adapted)
         else:
             spectrum = decompose(projection, options.scaling, float(options.ridge or 0))
         choice = _choose(spectrum, options, tuning)
-        components = _leading(spectrum, choice.rank, soft=tuning is not None and tuning.soft)
+        is_soft = tuning is not None and tuning.soft
+        components = _leading(spectrum, data.projection, choice.rank, is_soft)
         if data.cells is not None:
             warm = None if start is None else start.matrix
             components = data.cells.refit(components, options, warm)
-        return _estimate(spectrum, choice, components, options, tuning, data.cells)
+        return _estimate(spectrum, choice, components, options, tuning, data)
 
 
 def _choose(spectrum: Spectrum, options: Options, tuning: Tuning | None) -> Choice:
@@ -139,7 +173,7 @@ def chosen_by(options: Options, folds: int) -> str:
     return f"{folds}-fold CV, 1-SE rule" if options.one_se else f"{folds}-fold cross-validation"
 
 
-def _leading(spectrum: Spectrum, rank: int, soft: bool) -> Components:
+def _leading(spectrum: Spectrum, observed: Projection, rank: int, soft: bool) -> Components:
     projection = spectrum.projection
     factors = shrinkage(spectrum.values, rank, soft)
     loadings = spectrum.scaling.loadings(spectrum.right(rank))
@@ -147,7 +181,7 @@ def _leading(spectrum: Spectrum, rank: int, soft: bool) -> Components:
     units = projection.response_norms if spectrum.scaling_name else np.ones(len(loadings))
     signs = component_signs(divide_or_zero(loadings, units[:, None]))
     matrix = Factors(spectrum.coefficients(rank) * (factors * signs), loadings * signs)
-    squares = goodness.sums_of_squares(projection, matrix)
+    squares = goodness.sums_of_squares(observed, matrix, fitted_on=projection)
     return Components(projection, matrix, squares, shrinkage=factors, signs=signs)
 
 
@@ -157,31 +191,30 @@ def _estimate(
     components: Components,
     options: Options,
     tuning: Tuning | None,
-    cells: CellMoments | None,
+    data: Compressed,
 ) -> Estimate[RegressionDetail]:
+    cells = data.cells
     projection = components.projection
     matrix = components.matrix
     layout = projection.layout
     centre, level = np.split(projection.mean, [layout.width])
-    z = layout.covariates
-    covariate_weights = -projection.on_covariates(projection.design[:, z:] @ matrix.left)
-    slopes = projection.on_covariates(projection.response) + covariate_weights @ matrix.right.T
-    intercept = level - centre[:z] @ slopes - centre[z:] @ matrix.left @ matrix.right.T
+    intercept, slopes, covariate_weights = unpenalised(projection, matrix)
 
     rank = matrix.left.shape[1]
     sigma = goodness.sigma(spectrum, rank, tuning) if cells is None else cells.sigma
     sigma = sigma if options.sigma is None else options.sigma
-    rsquared = goodness.rsquared_by_rank(spectrum, components)
+    rsquared = goodness.rsquared_by_rank(spectrum, data.projection, components)
     is_least_squares = cells is None and spectrum.ridge is None
     figures = dict(choice.figures)
     figures["rsquared"] = rsquared
     if is_least_squares:
         figures["rss"] = spectrum.rss
-    covariance = _covariance(spectrum, components) if is_least_squares else None
+    covariance = _covariance(spectrum, components, options) if is_least_squares else None
     folds = 0 if tuning is None else tuning.folds
     ridge = spectrum.ridge
     noise_level = goodness.noise_level(spectrum, sigma, is_given=options.sigma is not None)
     choice = Choice(rank, choice.threshold, figures)
+    is_testable = not rank and spectrum.has_noise and spectrum.usable and spectrum.ridge is None
     detail = RegressionDetail(
         centre=centre,
         level=level,
@@ -196,9 +229,11 @@ def _estimate(
         penalties=np.zeros(layout.predictors) if ridge is None else ridge.penalty / ridge.relevance,
         shrinkage=components.shrinkage,
         folds=folds,
-        shares=goodness.shares(spectrum, components),
+        shares=goodness.shares(spectrum, data.projection, components),
         covariance=covariance,
         projection=projection if cells is None else None,
+        spans_constant=goodness.predictors_span_constant(data.projection),
+        overall_pvalue=calibration.overall_pvalue(spectrum) if is_testable else np.nan,
     )
     return Estimate(
         matrix=matrix,
@@ -231,7 +266,7 @@ def _aliased(spectrum: Spectrum) -> Aliases:
     return aliases(projection.design[:, :z], kept, tolerances[:z]) | shifted(constants, z)
 
 
-def _covariance(spectrum: Spectrum, components: Components) -> Covariance | None:
+def _covariance(spectrum: Spectrum, components: Components, options: Options) -> Covariance | None:
     projection = spectrum.projection
     if not projection.df or projection.is_wide:
         return None
@@ -240,12 +275,18 @@ def _covariance(spectrum: Spectrum, components: Components) -> Covariance | None
     weights = loadings
     if spectrum.scaling_name:
         weights = spectrum.scaling.weights(spectrum.right(rank) * components.signs)
-    through = r_factor(spectrum.residual_along(rank) * components.signs) @ loadings.T
+    optimism = spectrum.optimism(rank)
+    through = r_factor(spectrum.residual_along(rank) * components.signs * optimism) @ loadings.T
+    is_in_doubt = isinstance(options.rank, str) and options.threshold is None
+    is_in_doubt = is_in_doubt and rank < spectrum.usable and spectrum.has_noise
+    predicts_by_rows = options.is_learned or options.cov_type == "runs"
     return Covariance(
         basis=Basis.of(projection, spectrum.left[:, :rank]),
-        weights=weights,
+        weights=weights * optimism,
         loadings=loadings,
         noise=np.stack([projection.residual_norms, column_norms(through)]) ** 2 / projection.df,
         full=projection.response,
         response_mean=projection.mean[projection.layout.width :],
+        doubt=remainder(spectrum, rank).doubt() if is_in_doubt else None,
+        row_covariance=projection.row_covariance if predicts_by_rows else None,
     )

@@ -64,6 +64,11 @@ class Spectrum:
         """The size below which a singular value is rounding error."""
         return _floor(self.projection, self.scaling)
 
+    @property
+    def has_noise(self) -> bool:
+        """Whether there are residuals beyond rounding error."""
+        return bool(self.df and self.rss[-1] > self.floor**2)
+
     @cached_property
     def rss(self) -> Array:
         """The residual sum of squares of the least-squares fit of each rank from 0."""
@@ -80,10 +85,35 @@ class Spectrum:
 
     @cached_property
     def residual_products(self) -> Array:
-        """A matrix with the eigenvalues of the residuals' cross-products, from the shorter side."""
+        """The projection's, for the scaled responses."""
+        if not self.scaling_name:
+            return self.projection.residual_products
         if isinstance(self.projection.residual, RowProducts):
             return self._residual[:, self.k :]
         return cross_products(self._residual.T)
+
+    @property
+    def is_whitened(self) -> bool:
+        """Whether the scaling was taken from the covariance of the residuals."""
+        return self.scaling.forward is not None and self.scaling.forward.ndim == 2
+
+    @cached_property
+    def axes(self) -> Array:
+        """The right singular vectors, and then the other directions of the scaled responses."""
+        return np.asarray(np.linalg.qr(self.right(self.usable), mode="complete")[0])
+
+    @cached_property
+    def rotated_noise(self) -> Array:
+        """The covariance of the scaled residuals along the `axes`."""
+        residual = self._residual @ self.axes
+        return residual.T @ residual / self.df
+
+    def optimism(self, kept: int) -> float:
+        """Whitening fits the residuals themselves. New noise along the kept components has about
+        this many times their standard deviation."""
+        if not self.is_whitened:
+            return 1.0
+        return 1 / (1 - min(self.rotated_noise[kept:, kept:].trace(), self.df - 1) / self.df)
 
     def residual_along(self, stop: int, start: int = 0) -> Array:
         """The residual rows times right singular vectors of a least-squares fit."""
@@ -110,11 +140,32 @@ class Spectrum:
 
 
 class SumsOfSquares(NamedTuple):
-    """Each response's, and how far the covariates and then each component in turn lower it."""
+    """Each response's, and how far the covariates and then each component in turn lower it.
+
+    ``lost`` is by how much the intercept and covariates fall short of least squares with a mean.
+    """
 
     total: Array
     by_covariates: Array
     by_component: Array
+    lost: Array | float = 0.0
+
+
+class Unpenalised(NamedTuple):
+    """The intercept and the covariates' slopes given the matrix, and what Z adds to the scores."""
+
+    intercept: Array
+    slopes: Array
+    covariate_weights: Array
+
+
+def unpenalised(projection: Projection, matrix: Factors) -> Unpenalised:
+    centre, level = np.split(projection.mean, [projection.layout.width])
+    z = projection.layout.covariates
+    covariate_weights = -projection.on_covariates(projection.design[:, z:] @ matrix.left)
+    slopes = projection.on_covariates(projection.response) + covariate_weights @ matrix.right.T
+    intercept = level - centre[:z] @ slopes - centre[z:] @ matrix.left @ matrix.right.T
+    return Unpenalised(intercept, slopes, covariate_weights)
 
 
 @dataclass(frozen=True)

@@ -71,4 +71,5 @@ def project_strips(
         response=projected,
         residual=RowProducts(plain=products[0], standardized=products[1]),
         residual_norms=residual_norms,
+        constant=None if design_only.constant is None else basis.T @ roots[:, 0],
     )

@@ -1,0 +1,151 @@
+"""From what the user asked for, and what the residuals show, to the options of the fit.
+
+================== ================================== =====================================
+The residuals are  Where the default rule picks rank  With a given rank or a named rule
+================== ================================== =====================================
+not white          ``scaling="noise"``                nothing changes
+unequal by row     ``cov_type="HC3"``                 the same
+serial             the filter, ``cov_type="runs"``    ``cov_type="runs"``
+================== ================================== =====================================
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tracereg.core.options import Options
+from tracereg.core.rows import Rows
+from tracereg.core.solver import WorkingRule
+from tracereg.linalg.projection import Projection
+from tracereg.linalg.threads import serial_blas
+from tracereg.solvers.noise import responses, screen, serial
+from tracereg.solvers.noise.autoregression import Neighbours
+from tracereg.solvers.noise.residuals import Residuals
+from tracereg.solvers.noise.screen import Findings, Sums
+from tracereg.solvers.projection.calibration import falling
+from tracereg.solvers.projection.scaling import has_covariance
+from tracereg.solvers.projection.solver import Compressed, Prepared
+
+# The chance that classical noise is taken for any one of the others, in small data.
+_LEVEL = 0.01
+# Below this p-value in a sample, all rows are read, unless the sample leaves no doubt.
+_SUSPECT = 0.01
+_CERTAIN = 1e-9
+
+CLASSICAL = Findings(unequal=1.0, serial=1.0, kurtosis=1.0)
+
+
+class Request(NamedTuple):
+    """The arguments of ``fit`` that may be ``"auto"``. A ``run_length`` of 0 is to be chosen."""
+
+    scaling: str | None
+    cov_type: str
+    serial: float | bool | Literal["auto"]
+    run_length: int = 0
+
+
+@serial_blas()
+def examine(
+    data: Compressed, rows: Rows, working: WorkingRule, before_reading: Callable[[], object]
+) -> Findings:
+    """Long data are read again only if their sample is suspect, or may have missed something."""
+    projection = data.projection
+    sample = data.sample
+    fit = Residuals.of(projection)
+    if not (fit.df and len(fit.columns)):
+        return CLASSICAL
+    effective = screen.effective_responses(fit, sample)
+    sums = screen.sums_of(fit, sample)
+    found = screen.findings(sums, effective)
+    is_sorted = screen.is_sorted_by_a_response(sample, projection.layout.width)
+    if is_sorted:
+        found = found._replace(serial=1.0)
+    if sample.is_whole or found.serial < _CERTAIN:
+        return found
+    is_clear = found.unequal < _CERTAIN or (
+        found.unequal > _SUSPECT and screen.stands_for_all(sample, projection)
+    )
+    if is_clear and found.serial > _SUSPECT:
+        return found
+    none = Sums(*(np.multiply(0, part) for part in sums))
+    before_reading()
+    job = partial(screen.sums_of_block, fit, data.projected(working), none)
+    sums = rows.reduce(job, Sums.plus)
+    found = screen.findings(sums, effective)
+    return found._replace(serial=1.0) if is_sorted else found
+
+
+def needs_examining(request: Request, options: Options) -> bool:
+    """A given sigma says that the noise is white, and clusters cover all that rows can do."""
+    if options.sigma is not None or request.cov_type in ("nonrobust", "cluster"):
+        return False
+    return request.cov_type == "auto" or request.serial == "auto"
+
+
+def with_rows_learned(
+    options: Options,
+    request: Request,
+    found: Findings,
+    data: Compressed,
+    rows: Rows,
+    working: WorkingRule,
+) -> Options:
+    projection = data.projection
+    level = falling(_LEVEL, projection)
+    is_serial = found.serial < level if request.serial == "auto" else bool(request.serial)
+    cov_type = request.cov_type
+    if cov_type == "auto":
+        is_unequal = found.unequal < level and projection.df and not options.ridge
+        cov_type = "runs" if is_serial else "HC3" if is_unequal else "nonrobust"
+    rho = 0.0 if isinstance(request.serial, bool | str) else request.serial
+    may_filter = _is_default_rule(options) and data.cells is None
+    if request.serial is True or (request.serial == "auto" and is_serial and may_filter):
+        rho = _correlation(projection, rows, working, is_forced=request.serial is True)
+    length = request.run_length or serial.run_length(projection.count)
+    return replace(
+        options,
+        cov_type=cov_type,
+        is_learned=request.cov_type == "auto",
+        serial=rho,
+        run_length=length if cov_type == "runs" else 0,
+    )
+
+
+@serial_blas()
+def _correlation(
+    projection: Projection, rows: Rows, working: WorkingRule, is_forced: bool
+) -> float:
+    noisy = Residuals.of(projection).columns
+    if not (projection.df and len(noisy)):
+        raise ValueError("serial=True needs residuals to learn from. Give the correlation itself.")
+    neighbours = Neighbours.of(rows, working, noisy)
+    rho = neighbours.correlation()
+    return rho if is_forced or neighbours.allow_filter(rho) else 0.0
+
+
+@serial_blas()
+def with_scaling_learned(
+    options: Options, request: Request, found: Findings, prepared: Prepared
+) -> Options:
+    projection = prepared.projection
+    if request.scaling != "auto":
+        return replace(options, scaling=request.scaling)
+    level = falling(_LEVEL, projection)
+    scaling = None
+    if _is_default_rule(options):
+        if responses.white_noise_pvalue(projection, found.kurtosis) < level:
+            can_whiten = has_covariance(projection) and prepared.data.cells is None
+            scaling = "noise" if can_whiten else "standardize"
+    elif options.needs_evidence or (options.rank_is_free and options.ridge):
+        if responses.equal_spread_pvalue(projection) < level:
+            scaling = "standardize"
+    return replace(options, scaling=scaling)
+
+
+def _is_default_rule(options: Options) -> bool:
+    return options.rank_is_free and options.sigma is None and not options.ridge

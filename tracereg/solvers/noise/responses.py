@@ -1,0 +1,61 @@
+"""Whether the responses' noise is white: of one variance, and uncorrelated."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from tracereg.linalg.aliasing import column_norms
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.projection import Projection
+
+
+def white_noise_pvalue(projection: Projection, kurtosis: float) -> float:
+    """Two tests share the level. ``kurtosis`` allows for rows of unequal variance."""
+    varying = projection.response_norms > 0
+    norms = projection.residual_norms[varying]
+    if len(norms) < 2 or (norms <= projection.response_floor[varying]).all():
+        return 1.0
+    df = projection.df / max(kurtosis, 1)
+    spread = np.sum((projection.residual_products / (norms @ norms)) ** 2)
+    return min(2 * min(_equal_variances(norms, df), _sphericity(spread, len(norms), df)), 1.0)
+
+
+def equal_spread_pvalue(projection: Projection) -> float:
+    """Of the residuals or, where there are none, of the responses."""
+    norms = projection.residual_norms if projection.df else column_norms(projection.projected)
+    norms = norms[projection.response_norms > 0]
+    if len(norms) < 2 or not norms.any():
+        return 1.0
+    return _equal_variances(norms, projection.df or projection.rank)
+
+
+def _equal_variances(norms: Array, df: float) -> float:
+    """Cochran's test of the largest and the smallest share, which finds one odd one among many."""
+    q = len(norms)
+    shares = (norms / norms.max()) ** 2
+    shares /= shares.sum()
+    largest = special.betaincc(df / 2, (q - 1) * df / 2, shares.max())
+    smallest = special.betainc(df / 2, (q - 1) * df / 2, shares.min())
+    return min(2 * q * float(min(largest, smallest)), 1.0)
+
+
+def _sphericity(spread: float, q: int, df: float) -> float:
+    """John's test of tr S² / (tr S)², with its exact mean and a chi-square of matching variance.
+
+    It holds with more responses than rows, too (Ledoit and Wolf).
+    """
+    least = 1 / min(q, df)
+    mean = (q + df + 1) / (q * df + 2)
+    variance = (
+        4
+        * (q - 1)
+        * (q + 2)
+        * (df - 1)
+        * (df + 2)
+        / ((q * df + 2) ** 2 * (q * df + 4) * (q * df + 6))
+    )
+    if variance <= 0 or mean <= least:
+        return 1.0
+    scale = variance / (2 * (mean - least))
+    return float(special.chdtrc((mean - least) / scale, max(spread - least, 0) / scale))

@@ -1,0 +1,98 @@
+"""Rows in their order, as small arrays: all of them in turn, or a sample that stands for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tracereg.core.rows import Block
+from tracereg.core.solver import Working
+from tracereg.linalg.arrays import Array, Indices, Mask
+from tracereg.linalg.columns import Columns, chunks
+
+# Of very many responses, this many strips of this width are enough to describe the rows.
+_STRIPS = 8
+_STRIP_WIDTH = 32
+# A sample has about this many numbers and at least this many rows, in runs of this length.
+_SAMPLE_CELLS = 200_000
+_LEAST_SAMPLE = 256
+_RUN = 16
+
+
+class Stretch(NamedTuple):
+    """``values`` has ``[Z X]`` and the `examined` responses. ``follows`` marks each row that comes
+    straight after the one above it, and ``is_whole`` says that no row was skipped."""
+
+    values: Array
+    weights: Array
+    follows: Mask
+    is_whole: bool
+
+
+def _strips(responses: int) -> list[slice]:
+    if responses <= _STRIPS * _STRIP_WIDTH:
+        return [slice(0, responses)]
+    starts = np.linspace(0, responses - _STRIP_WIDTH, _STRIPS).astype(int)
+    return [slice(start, start + _STRIP_WIDTH) for start in starts]
+
+
+def examined(responses: int) -> Indices:
+    """The positions of the responses from which the rows' noise is learned."""
+    return np.concatenate([np.arange(strip.start, strip.stop) for strip in _strips(responses)])
+
+
+def examined_columns(design: Columns, response: Columns) -> Columns:
+    """``[Z X]`` and those responses."""
+    strips = _strips(response.width)
+    if len(strips) == 1:
+        return design.beside(response)
+    return design.beside(*map(response.narrowed, strips))
+
+
+def stretches(block: Block, asked: Working) -> Iterator[Stretch]:
+    """All the rows."""
+    columns = examined_columns(block.design, asked.response)
+    order = block.order
+    for some in chunks(len(block), 2 * columns.width, least=_LEAST_SAMPLE):
+        rows = some if order is None else order[some]
+        values = columns.read(some) if order is None else columns.take(order[some]).dense()
+        weights = np.ones(len(values)) if asked.weights is None else asked.weights[rows]
+        yield Stretch(values, weights, np.arange(len(values)) > 0, is_whole=False)
+
+
+def sample(block: Block, asked: Working) -> Stretch:
+    """Evenly spaced runs of rows, or all the rows if they are few."""
+    columns = examined_columns(block.design, asked.response)
+    size = _sample_size(columns.width)
+    ranks = np.arange(len(block))
+    if len(block) > 2 * size:
+        starts = np.linspace(1, len(block) - _RUN, size // _RUN).astype(np.intp)
+        ranks = (starts[:, None] + np.arange(_RUN)).ravel()
+    order = block.order
+    rows = ranks if order is None else order[ranks]
+    return Stretch(
+        values=columns.take(rows).read(slice(None)),
+        weights=np.ones(len(rows)) if asked.weights is None else asked.weights[rows],
+        follows=np.diff(ranks, prepend=-1) == 1,
+        is_whole=len(rows) == len(block),
+    )
+
+
+def merge_samples(first: Stretch, second: Stretch) -> Stretch:
+    """Every other run is dropped once there are too many."""
+    values = np.vstack([first.values, second.values])
+    weights = np.r_[first.weights, second.weights]
+    follows = np.r_[first.follows, second.follows]
+    if not first.is_whole and len(second.values):
+        follows[len(first.values)] = False
+    if len(values) <= 2 * _sample_size(values.shape[1]):
+        return Stretch(values, weights, follows, first.is_whole and second.is_whole)
+    follows[::_RUN] = False
+    kept = np.arange(len(values)) // _RUN % 2 == 0
+    return Stretch(values[kept], weights[kept], follows[kept], is_whole=False)
+
+
+def _sample_size(width: int) -> int:
+    return max(_SAMPLE_CELLS // width, _LEAST_SAMPLE)
