@@ -18,7 +18,7 @@ from tests.models import MODELS, completion, diagonal, multitask, regression, tr
 FULL = 3
 
 EVERY_MODEL = """
-    rank singular_values noise_level threshold selection method converged iterations
+    rank singular_values noise_level threshold selection method converged iterations row_weights
     matrix row_factors column_factors matrix_bse matrix_conf_int
     params bse cov_params tvalues pvalues conf_int coef_table
     sigma scale nobs df_model df_resid rsquared llf aic bic
@@ -27,8 +27,8 @@ EVERY_MODEL = """
 """
 OWN = {
     regression: """
-        anova compare_ranks rank_test get_influence transform cov_type ridge penalties shrinkage
-        loadings scores predictor_weights explained_variance
+        anova compare_ranks rank_test get_influence transform scaling serial cov_type
+        ridge penalties shrinkage loadings scores predictor_weights explained_variance
         rsquared_adj rsquared_by_component rsquared_by_response rsquared_condition
         plot_coefficients plot_cv plot_loadings plot_residuals plot_triplot
     """,
@@ -112,7 +112,7 @@ def test_each_member_answers_unless_the_table_excuses_it(make, example, rank, tm
         elif isinstance(answer, float | pd.Series | pd.DataFrame) and name not in MAY_HOLD_NAN:
             assert not np.any(pd.isna(answer)), name
         else:
-            assert answer is not None or name == "save", name
+            assert answer is not None or name in ("save", "scaling"), name
 
 
 def test_the_rank_and_its_selection(results, rank):

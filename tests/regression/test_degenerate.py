@@ -63,6 +63,7 @@ def test_answers_or_refuses(rows, left, right, options):
         assert np.isfinite(fit.matrix.to_numpy()).all()
         assert not np.isinf(fit.params.to_numpy()).any()
         assert np.isfinite(fit.resid.to_numpy()).all()
-        assert -1e-9 <= fit.rsquared <= 1 + 1e-9
+        # Without an intercept, a fit may do worse than the mean that its terms could have given.
+        assert (-np.inf if "0" in right else -1e-9) <= fit.rsquared <= 1 + 1e-9
         for ask in ASKS:
             attempt(ask, fit)

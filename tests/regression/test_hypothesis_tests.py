@@ -57,7 +57,7 @@ def test_strata_keep_rows_in_their_block(rng):
     x = rng.standard_normal(6)[block]
     results = RRR(np.c_[x, -x] + rng.standard_normal((48, 2)), x).fit()
     assert results.anova()["pvalue"].iloc[0] < 0.01
-    assert results.anova(strata=block)["pvalue"].iloc[0] == 1
+    assert np.isnan(results.anova(strata=block)["pvalue"].iloc[0])
 
 
 @pytest.mark.parametrize(("shape", "repeats"), [((60, 25, 25), 200), ((16, 3, 30), 100)])
@@ -74,7 +74,8 @@ def test_declared_clusters_are_respected_by_the_rank_rule_and_the_tests(rng):
         X, Y = (
             rng.standard_normal((30, n))[cluster] + rng.standard_normal((240, n)) for n in (4, 5)
         )
-        plain, clustered = RRR(Y, X).fit(), RRR(Y, X).fit(cov_type="cluster", groups=cluster)
+        plain = RRR(Y, X).fit(cov_type="nonrobust")
+        clustered = RRR(Y, X).fit(cov_type="cluster", groups=cluster)
         pvalues = (
             clustered.rank_test()["pvalue"][0],
             clustered.anova(permutations=99)["pvalue"].iloc[0],

@@ -66,7 +66,10 @@ def test_clustered_errors_cover_where_plain_ones_do_not(rng):
         _, X, B = simulate(rng, 50, 4, 5, 1, size=3)
         X = X[cluster]
         model = RRR(X @ B + rng.standard_normal((50, 5))[cluster] + noise(rng, "white", 300, 5), X)
-        fits = model.fit(1), model.fit(1, cov_type="cluster", cov_kwds={"groups": cluster})
+        fits = (
+            model.fit(1, cov_type="nonrobust"),
+            model.fit(1, cov_type="cluster", cov_kwds={"groups": cluster}),
+        )
         covered.append([np.mean(np.abs(x.matrix - B) < 2.01 * x.bse[1:]) for x in fits])
     plain, clustered = np.mean(covered, axis=0)
     assert plain < 0.8 < 0.9 < clustered < 0.98
@@ -74,10 +77,21 @@ def test_clustered_errors_cover_where_plain_ones_do_not(rng):
 
 def test_cooks_distance_follows_deletion(rng):
     Y, X, _ = simulate(rng, 150, 6, 5, 2, size=2)
-    whole = reduced_rank(Y, X, 2)
-    left_out = (reduced_rank(np.delete(Y, i, 0), np.delete(X, i, 0), 2) for i in range(150))
-    change = [np.sum((with_constant(X) @ (params - whole)) ** 2) for params in left_out]
-    assert np.corrcoef(change, RRR(Y, X).fit(2).get_influence()["cooks_distance"])[0, 1] > 0.99
+    whole = reduced_rank(Y, X, 5)
+    left_out = (reduced_rank(np.delete(Y, i, 0), np.delete(X, i, 0), 5) for i in range(150))
+    variances = np.sum((Y - with_constant(X) @ whole) ** 2, axis=0) / 143
+    changes = [np.sum((with_constant(X) @ (params - whole)) ** 2, axis=0) for params in left_out]
+    cooks = RRR(Y, X).fit(2).get_influence()["cooks_distance"]
+    assert_allclose(cooks, np.mean(changes / variances, axis=1) / 7)
+
+
+@pytest.mark.parametrize("rank", [0, 1, 6])
+def test_influence_sees_a_miskeyed_predictor_at_any_rank(rank):
+    sea = tr.datasets.elnino()
+    sea.loc[1971, "May"] *= 10
+    with pytest.warns(tr.DominantRowWarning):
+        results = RRR(sea.loc[:, "Jul":], sea.loc[:, :"Jun"]).fit(rank)
+    assert results.get_influence().cooks_distance.idxmax() == 1971
 
 
 @pytest.mark.parametrize(("shape", "options"), [((60, 6), {"ridge": 1}), ((20, 30), {})])

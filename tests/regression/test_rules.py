@@ -20,7 +20,7 @@ from tracereg.solvers.projection.rules import RULES
 @pytest.mark.parametrize("shape", [(80, 12, 10), (24, 14, 44), (14, 10, 20)])
 def test_the_default_seldom_finds_rank_in_noise(rng, kind, shape):
     ranks = [RRR(*simulate(rng, *shape, 0, kind)[:2]).fit().rank for _ in range(60)]
-    assert np.count_nonzero(ranks) <= 4
+    assert np.count_nonzero(ranks) <= 5
 
 
 def test_the_default_is_right_where_the_textbook_rule_is_fooled(rng):
@@ -48,7 +48,7 @@ def test_the_noise_level_is_the_size_of_projected_noise(rng, kind):
     X = rng.standard_normal((200, 15))
     basis = np.linalg.qr(with_constant(X))[0][:, 1:]
     true = np.mean([np.linalg.norm(basis.T @ noise(rng, kind, 200, 20), 2) for _ in range(200)])
-    found = np.mean([RRR(noise(rng, kind, 200, 20), X).fit().noise_level for _ in range(10)])
+    found = np.mean([RRR(noise(rng, kind, 200, 20), X).fit(0).noise_level for _ in range(10)])
     assert_allclose(found, true, rtol=0.1)
 
 

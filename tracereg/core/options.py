@@ -20,7 +20,8 @@ class Options:
     design, for the closed form. A vector stands for a diagonal matrix, such as the chances of
     sampling each row. With ``needs_evidence``, a cross-validated fit must beat rank 0 clearly.
     ``scaling``, ``cov_type`` and ``serial`` are the model of the noise that is in force, and
-    ``is_learned`` says that the user left ``cov_type`` to the data.
+    ``is_learned`` says that the user left ``cov_type`` to the data. With ``keeps_textbook``, the
+    serial filter serves the errors and tests, but not the estimate.
     """
 
     rank: int | str = "auto"
@@ -46,6 +47,7 @@ class Options:
     cov_type: str = "nonrobust"
     is_learned: bool = False
     serial: float = 0.0
+    keeps_textbook: bool = False
     run_length: int = 0
     needs_evidence: bool = False
 

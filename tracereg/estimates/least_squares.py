@@ -38,14 +38,25 @@ def residual_shares(coordinates: Array) -> Array:
 
 
 class Doubt(NamedTuple):
-    """Let the part C that was cut be signal and noise with the variances s and 1 − s.
+    """The ``share`` of signal that is expected in what was cut.
 
-    The signal is then sC on average, and varies about that by s(1 − s) times the mean square of C's
-    rows. These are the posterior means of s² and of s(1 − s).
+    It is likeliest to lie in the next component, whose scores have this ``direction``, but noise
+    blurs that. So an estimate's error gains the mean square
+
+        share · (its part of the next component² + ½ its part of the mean square of the cut).
+
+    The ½ was tuned on benchmarks.regression_accuracy, with and without weak components.
     """
 
-    bias: float
-    spread: float
+    share: float
+    direction: Array
+
+
+class _Doubtful(NamedTuple):
+    """What the next component would add to predictions, and their coordinates beyond the fit."""
+
+    following: Array
+    outside: Array
 
 
 class Basis(NamedTuple):
@@ -104,6 +115,8 @@ class Covariance:
 
     ``full`` holds the coordinates of the full-rank fit, whose residuals estimate the noise.
     ``row_covariance`` is that of the noise's coordinates, where predictions are to allow for it.
+    Where this is the covariance of a more efficient fit than the estimate, ``shift`` has the
+    coordinates of their difference, which is then nearly all of the estimate's further error.
     """
 
     basis: Basis
@@ -113,6 +126,7 @@ class Covariance:
     full: Array
     response_mean: Array
     doubt: Doubt | None = None
+    shift: Array | None = None
     row_covariance: Array | None = None
 
     def variances(self, coordinates: Array) -> Array:
@@ -129,26 +143,34 @@ class Covariance:
         return np.maximum(np.column_stack(products) @ noise, 0)
 
     def allowance(self, coordinates: Array) -> Array | float:
-        """What the choice of the rank adds to those variances."""
+        """What the `doubt` and the ``shift`` add to those variances."""
+        added: Array | float = 0.0 if self.shift is None else (coordinates @ self.shift) ** 2
         if self.doubt is None:
-            return 0.0
-        outside = (coordinates - self.basis.inside(coordinates))[:, 1:]
-        squares = self.doubt.bias * (outside @ self.full) ** 2
-        return squares + np.outer(self.doubt.spread * row_squares(outside), self._cut_squares)
+            return added
+        following, outside = self._doubtful(coordinates)
+        blur = np.outer(row_squares(outside), self._cut_squares)
+        return added + self.doubt.share * (following**2 + blur / 2)
 
     def allowance_of_params(self) -> Array | float:
-        """What it adds to the whole of Cov(vec B)."""
-        if self.doubt is None:
-            return 0.0
+        """What they add to the whole of Cov(vec B)."""
         coordinates = self.basis.of_params()
-        outside = (coordinates - self.basis.inside(coordinates))[:, 1:]
-        cut = (outside @ self.full).T.ravel()
-        spread = np.kron(self._cut.T @ self._cut, outside @ outside.T)
-        return np.asarray(self.doubt.bias * np.outer(cut, cut) + self.doubt.spread * spread, float)
+        added: Array | float = 0.0 if self.shift is None else _outer(coordinates @ self.shift)
+        if self.doubt is None:
+            return added
+        following, outside = self._doubtful(coordinates)
+        blur = np.asarray(np.kron(self._cut.T @ self._cut, outside @ outside.T), float)
+        return added + self.doubt.share * (_outer(following) + blur / 2)
+
+    def _doubtful(self, coordinates: Array) -> _Doubtful:
+        assert self.doubt is not None
+        direction = self.doubt.direction
+        outside = (coordinates - self.basis.inside(coordinates))[:, -len(direction) :]
+        component = direction @ self.full[-len(direction) :]
+        return _Doubtful(np.outer(outside @ direction, component), outside)
 
     @cached_property
     def _cut(self) -> Array:
-        """C, over the root of the number of its rows."""
+        """What was cut, over the root of the number of its rows."""
         scores = self.basis.scores
         projected = self.full[len(self.full) - len(scores) :]
         cut = projected - scores @ (scores.T @ projected)
@@ -181,3 +203,8 @@ class Covariance:
 
     def along_loadings(self, residuals: Array) -> Array:
         return residuals @ self.weights @ self.loadings.T
+
+
+def _outer(by_term: Array) -> Array:
+    """The products of all entries, by response and then term."""
+    return np.outer(by_term.T, by_term.T)

@@ -12,7 +12,7 @@ from tracereg.arguments import listing
 from tracereg.core.rows import Block
 from tracereg.data.rows import Axis, MemoryRows
 from tracereg.data.table import Role, Table, Tables
-from tracereg.data.time import time_ranks
+from tracereg.data.time import Lag, time_ranks
 from tracereg.data.values import factorize
 from tracereg.formula.coding import Coding, Part, columns_read
 from tracereg.formula.expression import Expression
@@ -72,7 +72,8 @@ def _no_labels() -> pd.Index:
 class Design:
     """The coding of each role, and the labels of the two axes of the low-rank matrix.
 
-    ``unnamed`` lists the roles that came as arrays without names.
+    ``unnamed`` lists the roles that came as arrays without names, and ``lags`` the columns
+    that the formula adds to any data.
     """
 
     formula: str | None
@@ -81,6 +82,7 @@ class Design:
     unnamed: tuple[Role, ...] = ()
     row_labels: pd.Index = field(default_factory=_no_labels)
     column_labels: pd.Index = field(default_factory=_no_labels)
+    lags: dict[str, Lag] = field(default_factory=dict)
 
     def __getitem__(self, role: Role) -> Coding:
         return self.codings[role]

@@ -13,6 +13,7 @@ from tracereg.data.partitions import DaskRows
 from tracereg.data.rows import LabelledRows
 from tracereg.data.sources import ArraySource, FrameSource, is_dask
 from tracereg.data.table import Role, Table
+from tracereg.data.time import dask_with_lags, with_lags
 from tracereg.data.types import UserData
 from tracereg.formula.design import Design
 
@@ -33,10 +34,13 @@ def read_by_name(
     """From one frame or mapping that has all the columns."""
     roles = [role for role in roles if role in design]
     design.check_rowwise(roles)
+    keys = [key for role in roles for key in design[role].columns]
+    lags = {key: design.lags[key] for key in keys if key in design.lags}
     if is_dask(data):
-        keys = [key for role in roles for key in design[role].columns]
-        return DaskRows(FrameSource(data, keys, roles), design.encode_complete)
-    return design.encode_complete(dict.fromkeys(roles, as_table(one_row(data))))
+        return DaskRows(
+            FrameSource(dask_with_lags(data, lags), keys, roles), design.encode_complete
+        )
+    return design.encode_complete(dict.fromkeys(roles, with_lags(as_table(one_row(data)), lags)))
 
 
 def read_new(

@@ -15,9 +15,11 @@ from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from tracereg.data.table import Table, key_of
+from tracereg.data.time import Lag
 from tracereg.formula.crossing import OPERATORS, Crossing, is_intercept
 from tracereg.formula.expression import Expression
 from tracereg.formula.functions import FUNCTIONS
+from tracereg.formula.lags import LagReader
 from tracereg.formula.namespace import Namespace
 from tracereg.formula.tokens import Token, call, closing, present, scan, split
 from tracereg.formula.transforms import TRANSFORMS
@@ -33,7 +35,8 @@ _SPECIALS = ("Condition", "offset", "lowrank")
 class Formula:
     """A parsed formula. ``lowrank`` and ``by`` hold the arguments of ``lowrank()``.
 
-    ``spellings`` has patsy's names for the columns that were written as ``Q('name')``.
+    ``spellings`` has patsy's names for the columns that were written as ``Q('name')``, and
+    ``lags`` the columns that ``lag()`` adds to the data.
     """
 
     text: str
@@ -46,6 +49,7 @@ class Formula:
     by: str | None = None
     expressions: dict[str, Expression] = field(default_factory=dict)
     spellings: dict[str, str] = field(default_factory=dict)
+    lags: dict[str, Lag] = field(default_factory=dict)
 
     @property
     def outside_lowrank(self) -> list[Term]:
@@ -77,6 +81,9 @@ def parse(
     if len(sides) != 2 or not all(sides):
         raise ValueError(f"A formula has the form 'responses ~ terms'; found {text!r}.")
     parser = _Parser(Formula(text), table, namespace, set(reserved), frames)
+    if not ("lag" in namespace and callable(namespace["lag"])):
+        reader = LagReader(text, parser.matching, parser.formula.lags, parser.blocks)
+        sides = [reader.replaced(side) for side in sides]
     parser.read_responses(sides[0])
     parser.read_right_side(sides[1])
     return parser.formula
@@ -94,6 +101,7 @@ class _Parser:
     namespace: Namespace
     reserved: set[str]
     frames: Mapping[str, list[str]]
+    blocks: dict[str, list[str]] = field(default_factory=dict)
     on_right_side: bool = False
 
     def read_responses(self, tokens: list[Token]) -> None:
@@ -234,9 +242,8 @@ class _Parser:
     def _variables(self, tokens: list[Token]) -> list[str]:
         """The one variable, or the many, that an operand stands for."""
         first = tokens[0]
-        name, inside = call(tokens)
-        if name == "cols":
-            return self._matching(tokens, inside)
+        if call(tokens).name == "cols":
+            return self.matching(tokens)
         if len(tokens) > 1:
             return [self._expression(tokens)]
         if first.is_symbol("."):
@@ -248,7 +255,9 @@ class _Parser:
             )
         if first.text in self.frames and not self.on_right_side:
             return self.frames[first.text]
-        if first.text not in self.table:
+        if first.text in self.blocks:
+            return self.blocks[first.text]
+        if first.text not in self.table and first.text not in self.formula.lags:
             raise self.table.unknown(first.text)
         if self.on_right_side and self.formula.text.startswith("Q(", first.start):
             self.formula.spellings[first.text] = patsy_name(self._source(tokens), tokens)
@@ -262,9 +271,10 @@ class _Parser:
             )
         return keys
 
-    def _matching(self, tokens: list[Token], inside: list[Token]) -> list[str]:
+    def matching(self, tokens: list[Token]) -> list[str]:
+        """The columns of a call of ``cols()``."""
         keys: list[str] = []
-        for pattern in _flattened(self._constant(tokens, inside)):
+        for pattern in _flattened(self._constant(tokens, call(tokens).inside)):
             key = key_of(pattern)
             if key in self.table:
                 keys.append(key)
@@ -289,6 +299,8 @@ class _Parser:
             ) from error
 
     def _expression(self, tokens: list[Token]) -> str:
+        if block := next((token.text for token in tokens if token.text in self.blocks), None):
+            raise ValueError(f"{block} is several columns, and cannot stand inside a function.")
         new = translate(self._source(tokens), tokens, self.table, self.namespace)
         if self.on_right_side:
             new = replace(new, text=patsy_name(new.text, tokens))

@@ -16,6 +16,7 @@ from tracereg.data.partitions import DaskRows, merge_tree
 from tracereg.data.rows import LabelledRows, names_a_column
 from tracereg.data.sources import ArraySource, FrameSource, Source, delayed, is_dask
 from tracereg.data.table import Role, Table, Tables, key_of
+from tracereg.data.time import dask_with_lags, with_lags
 from tracereg.data.types import UserData
 from tracereg.data.values import kind_of, reject_two_spellings
 from tracereg.formula.coding import Part, columns_read
@@ -65,13 +66,16 @@ def read_formula(
     parts = {role: part.within(parsed) for role, part in roles(parsed).items()}
     if weights_column:
         parts["weights"] = Part("numbers", weights_column)
-    blank = Design(formula, parsed.intercept)
+    blank = Design(formula, parsed.intercept, lags=parsed.lags)
     has_weights_apart = weights is not None and not weights_column
     if is_dask(data):
         if has_weights_apart:
             raise TypeError("With a Dask frame, weights must be given as the name of a column.")
         keys = [key for x in parts.values() for key in columns_read(x.variables, x.expressions)]
-        return _on_dask(blank, parts, FrameSource(data, keys, list(parts)), missing)
+        return _on_dask(
+            blank, parts, FrameSource(dask_with_lags(data, parsed.lags), keys, list(parts)), missing
+        )
+    table = with_lags(table, parsed.lags)
     tables = dict.fromkeys(parts, table)
     if has_weights_apart:
         aligned = align({"data": table, "weights": _weights(weights).table()})["weights"]

@@ -14,7 +14,7 @@ from tracereg.linalg.arrays import Array, divide_or_zero, row_squares
 
 
 def influence(covariance: Covariance, block: Block) -> dict[str, Array]:
-    """The usual figures of each response, with their squares averaged over those that have noise."""
+    """The usual figures of each response, with their squares averaged over the noisy ones."""
     noise = covariance.noise[0]
     per_unit = divide_or_zero(1.0, noise) / (np.count_nonzero(noise) or np.nan)
     leverage = np.empty(len(block))

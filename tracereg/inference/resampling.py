@@ -68,13 +68,15 @@ def leverage(estimate: Estimate[D], block: Block) -> Array:
     return np.minimum(weights * of_mean / estimate.noise.variances(block), MOST_LEVERAGE)
 
 
-def wild(problem: Problem, fitted: Array, noise: Array) -> Draw:
-    """``noise`` has the residuals, at the size of the noise."""
+def wild(
+    problem: Problem, fitted: Array, noise: Array, colour: Callable[[Array], Array] = np.asarray
+) -> Draw:
+    """``noise`` has the residuals at the size of the noise, and ``colour`` undoes any filter."""
     units = units_of(problem.block)
 
     def draw(rng: np.random.Generator) -> Problem:
         signs = rng.choice([-1.0, 1.0], units.max() + 1)[units, None]
-        response = Columns.of(fitted + signs * noise)
+        response = Columns.of(fitted + colour(signs * noise))
         return Problem(replace(problem.block, response=response), problem.options)
 
     return draw

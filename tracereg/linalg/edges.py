@@ -119,9 +119,9 @@ def largest_share_quantile(totals: Array, rows: int, n: int, tail: float) -> flo
     """An upper quantile of the largest eigenvalue that a random ``rows`` of n dimensions give a
     matrix with the eigenvalues ``totals``, and otherwise zeros.
 
-    That eigenvalue exceeds θ just if Z' diag(totals − θ) Z has a positive one, for a normal matrix Z.
-    The law of `coloured_edge` holds for such variances of either sign (Fan and Johnstone), here with
-    Johnstone's corrections of a half for small sizes.
+    That eigenvalue exceeds θ just if Z' diag(totals − θ) Z has a positive one, where Z is normal.
+    The law of `coloured_edge` holds for such variances of either sign (Fan and Johnstone). Small
+    sizes get corrections of a half, as in `white_edge`.
     """
     from scipy.optimize import brentq  # Slower to import than most fits are to run.
 

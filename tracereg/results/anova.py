@@ -62,10 +62,9 @@ def anova_table(
     shuffle, shuffling = _shuffle(rows.block, cov_type, codes, rng)
     with blas_for(spectrum.k):
         table = anova(spectrum, rows.block, [*hypotheses.values()], shuffle, permutations, progress)
-    unmoved = (
-        [] if codes is None else _constant_within(codes, rows.block, coding, [*hypotheses], by)
-    )
-    table.pvalue[:-1][[name in unmoved for name in hypotheses]] = np.nan
+    names = list(hypotheses)
+    unmoved = [] if codes is None else _constant_within(codes, rows.block, coding, names, by)
+    table.pvalue[:-1][[name in unmoved for name in names]] = np.nan
     labelled = AnovaFrame(table._asdict(), pd.Index([*hypotheses, "Residual"]))
     notes = [f"{_TESTS[by]}, in the full-rank fit; {permutations:,} {shuffling}."]
     if by == "margin" and (left_out := [x for x in coding.term_names if x not in hypotheses]):

@@ -215,7 +215,7 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         )
         clusters = lines.with_groups("clusters", groups).block.clusters
         assert clusters is not None
-        return replace(block, clusters=np.unique(clusters[block.row_codes], return_inverse=True)[1])
+        return super()._grouped(what, clusters[block.row_codes])
 
     def _scheme(self, problem: resampling.Problem) -> Scheme:
         """Whole rows allow for dependence within a row. The rank stays at its fitted value,

@@ -36,7 +36,7 @@ from tracereg.results.labelling import Labeller, components, labels_of
 from tracereg.results.prediction import Prediction
 from tracereg.results.regression_plots import residual_plot, triplot
 from tracereg.results.regression_summary import describe
-from tracereg.solvers.noise.serial import as_modelled
+from tracereg.solvers.noise.serial import as_modelled, unfiltered
 from tracereg.solvers.projection import passes, solver
 from tracereg.solvers.projection.crossval import tune
 from tracereg.solvers.projection.rules import RULES, degrees_of_freedom, equivalent_threshold
@@ -193,8 +193,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
 
     @property
     def serial(self) -> float:
-        """The correlation of neighbouring rows' noise that was filtered out; 0 if none was."""
-        return self.options.serial
+        """The correlation of neighbouring rows' noise that the estimate allows for, or 0."""
+        return 0.0 if self.options.keeps_textbook else self.options.serial
 
     @property
     def cov_type(self) -> str:
@@ -429,7 +429,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         }
         if self.rows is not None and self.nobs > 2:
             options = replace(self.options, rank="cv", ridge=None, progress=progress)
-            folds = passes.folds(self._modelled("compare_ranks()"), as_observed, options)
+            rows = self._modelled("compare_ranks()")
+            folds = passes.folds(rows, as_observed, options, projection)
             choices["cv"] = at_rank(spectrum.values, tune(projection, folds, options).rank)
         columns = {
             "rank": [choice.rank for choice in choices.values()],
@@ -441,17 +442,23 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         covariance = self._detail.covariance
         if self._detail.holes:
             return super()._scheme(problem)
-        block = as_modelled(problem.block, as_observed, self.options).in_memory("bootstrap()")
-        if problem.block.clusters is not None:
-            block = replace(block, clusters=problem.block.clusters)
-        problem = resampling.Problem(block, replace(self.options, serial=0.0))
-        if covariance is not None:
-            # The residuals of the full-rank fit hold no signal, whatever rank was chosen.
-            parts = sandwich.weighted_rows(covariance, block, leverage_power=0.5)
-            noise = np.vstack([part.residuals for part in parts])
-            noise = weighted(noise, None if block.weights is None else 1 / block.weights)
-            return Scheme(resampling.wild(problem, self.estimate.predict(block), noise))
-        return Scheme(resampling.with_replacement(problem))
+        block = problem.block
+        modelled = as_modelled(block, as_observed, self.options).in_memory("bootstrap()")
+        if block.clusters is None:
+            problem = problem._replace(block=replace(block, clusters=modelled.clusters))
+        if covariance is None:
+            return Scheme(resampling.with_replacement(problem))
+        # The residuals of the full-rank fit hold no signal, whatever rank was chosen.
+        parts = sandwich.weighted_rows(covariance, modelled, leverage_power=0.5)
+        noise = np.vstack([part.residuals for part in parts])
+        noise = weighted(noise, None if modelled.weights is None else 1 / modelled.weights)
+        fitted = self.estimate.predict(block)
+        if not self.options.serial:
+            return Scheme(resampling.wild(problem, fitted, noise))
+        colour = partial(unfiltered, block=block, rho=self.options.serial)
+        if block.clusters is not None:  # The user's clusters hold all the dependence.
+            return Scheme(resampling.wild(problem, fitted, colour(noise)))
+        return Scheme(resampling.wild(problem, fitted, noise, colour))
 
     def _fold_units(self, block: Block) -> Indices:
         if block.clusters is None and self.options.run_length:

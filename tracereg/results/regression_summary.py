@@ -73,7 +73,8 @@ def _noise(results: RegressionResults) -> Iterator[Line]:
     options = results.options
     parts = [_BY_RESPONSE[options.scaling]] if options.scaling else []
     if options.serial:
-        parts.append(f"serial correlation {options.serial:g}")
+        use = ", in errors and tests only" if options.keeps_textbook else ""
+        parts.append(f"serial correlation {options.serial:g}{use}")
     elif options.run_length:
         parts.append("neighbouring rows alike")
     if options.cov_type == "cluster":

@@ -15,6 +15,7 @@ from tracereg.core.estimate import Coefficients, D, Estimate, Factors, Noise, Se
 from tracereg.core.options import Options
 from tracereg.core.rows import Block, Split
 from tracereg.data.rows import MemoryRows
+from tracereg.data.time import Lag
 from tracereg.estimates.least_squares import Basis, Covariance, Doubt
 from tracereg.estimates.regression import RegressionDetail, Shares
 from tracereg.estimates.table import Side, TableDetail
@@ -50,10 +51,12 @@ SCHEMA = {
     "options": Record(
         Options,
         "rank threshold sigma method shrink maxiter tol mu row_cov column_cov scaling ridge folds "
-        "one_se seed cov_type is_learned serial run_length robust needs_evidence effects bounds",
+        "one_se seed cov_type is_learned serial keeps_textbook run_length robust "
+        "needs_evidence effects bounds",
     ),
     # The design. A reference's path, and an expression's code and states, are run at prediction.
-    "design": Record(Design, "formula intercept codings unnamed row_labels column_labels"),
+    "design": Record(Design, "formula intercept codings unnamed row_labels column_labels lags"),
+    "lag": Record(Lag, "column steps by"),
     "coding": Record(
         Coding, "kind variables names pieces expressions optional levels terms widths"
     ),
@@ -90,9 +93,9 @@ SCHEMA = {
     ),
     "shares": Record(Shares, "by_covariates by_response of_responses of_predictors deviations"),
     "covariance": Record(
-        Covariance, "basis weights loadings noise full response_mean doubt row_covariance"
+        Covariance, "basis weights loadings noise full response_mean doubt shift row_covariance"
     ),
-    "doubt": Record(Doubt, "bias spread"),
+    "doubt": Record(Doubt, "share direction"),
     "basis": Record(Basis, "unit centre kept triangle scores"),
     "projection": Record(
         Projection,

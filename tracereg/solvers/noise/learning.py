@@ -1,12 +1,12 @@
 """From what the user asked for, and what the residuals show, to the options of the fit.
 
-================== ================================== =====================================
-The residuals are  Where the default rule picks rank  With a given rank or a named rule
-================== ================================== =====================================
+================== ================================== ========================================
+The residuals are  With the default rank rule         With a given rank or a named rule
+================== ================================== ========================================
 not white          ``scaling="noise"``                nothing changes
 unequal by row     ``cov_type="HC3"``                 the same
-serial             the filter, ``cov_type="runs"``    ``cov_type="runs"``
-================== ================================== =====================================
+serial             the filter, ``cov_type="runs"``    the same, but not for the estimate itself
+================== ================================== ========================================
 """
 
 from __future__ import annotations
@@ -14,9 +14,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import add
 from typing import Literal, NamedTuple
-
-import numpy as np
 
 from tracereg.core.options import Options
 from tracereg.core.rows import Rows
@@ -26,7 +25,7 @@ from tracereg.linalg.threads import serial_blas
 from tracereg.solvers.noise import responses, screen, serial
 from tracereg.solvers.noise.autoregression import Neighbours
 from tracereg.solvers.noise.residuals import Residuals
-from tracereg.solvers.noise.screen import Findings, Sums
+from tracereg.solvers.noise.screen import Findings
 from tracereg.solvers.projection.calibration import falling
 from tracereg.solvers.projection.scaling import has_covariance
 from tracereg.solvers.projection.solver import Compressed, Prepared
@@ -72,10 +71,8 @@ def examine(
     )
     if is_clear and found.serial > _SUSPECT:
         return found
-    none = Sums(*(np.multiply(0, part) for part in sums))
     before_reading()
-    job = partial(screen.sums_of_block, fit, data.projected(working), none)
-    sums = rows.reduce(job, Sums.plus)
+    sums = rows.reduce(partial(screen.sums_of_block, fit, data.projected(working)), add)
     found = screen.findings(sums, effective)
     return found._replace(serial=1.0) if is_sorted else found
 
@@ -103,7 +100,7 @@ def with_rows_learned(
         is_unequal = found.unequal < level and projection.df and not options.ridge
         cov_type = "runs" if is_serial else "HC3" if is_unequal else "nonrobust"
     rho = 0.0 if isinstance(request.serial, bool | str) else request.serial
-    may_filter = _is_default_rule(options) and data.cells is None
+    may_filter = projection.df and data.cells is None and not options.ridge
     if request.serial is True or (request.serial == "auto" and is_serial and may_filter):
         rho = _correlation(projection, rows, working, is_forced=request.serial is True)
     length = request.run_length or serial.run_length(projection.count)
@@ -112,6 +109,7 @@ def with_rows_learned(
         cov_type=cov_type,
         is_learned=request.cov_type == "auto",
         serial=rho,
+        keeps_textbook=request.serial == "auto" and not _is_default_rule(options),
         run_length=length if cov_type == "runs" else 0,
     )
 
@@ -137,13 +135,11 @@ def with_scaling_learned(
         return replace(options, scaling=request.scaling)
     level = falling(_LEVEL, projection)
     scaling = None
-    if _is_default_rule(options):
-        if responses.white_noise_pvalue(projection, found.kurtosis) < level:
-            can_whiten = has_covariance(projection) and prepared.data.cells is None
-            scaling = "noise" if can_whiten else "standardize"
-    elif options.needs_evidence or (options.rank_is_free and options.ridge):
-        if responses.equal_spread_pvalue(projection) < level:
-            scaling = "standardize"
+    if options.needs_evidence or (options.rank_is_free and options.ridge):
+        scaling = "standardize" if responses.equal_spread_pvalue(projection) < level else None
+    elif _is_default_rule(options) and responses.white_pvalue(projection, found.kurtosis) < level:
+        can_whiten = has_covariance(projection) and prepared.data.cells is None
+        scaling = "noise" if can_whiten else "standardize"
     return replace(options, scaling=scaling)
 
 

@@ -77,7 +77,7 @@ class Residuals:
     def standardized(self, stretch: Stretch) -> Standardized:
         centre = self.basis.centre
         coordinates = self.basis.coordinates(stretch.values[:, : len(centre)] - centre)
-        residuals = stretch.values[:, self.columns] - self.mean
+        residuals: Array = stretch.values[:, self.columns] - self.mean
         residuals -= coordinates[:, 1:] @ self.fitted
         residuals /= self.deviations
         if (stretch.weights != 1).any():

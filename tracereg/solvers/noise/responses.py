@@ -9,23 +9,26 @@ from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.projection import Projection
 
+_LEAST_SPREAD_RATIO = 4
 
-def white_noise_pvalue(projection: Projection, kurtosis: float) -> float:
+
+def white_pvalue(projection: Projection, kurtosis: float) -> float:
     """Two tests share the level. ``kurtosis`` allows for rows of unequal variance."""
     varying = projection.response_norms > 0
     norms = projection.residual_norms[varying]
     if len(norms) < 2 or (norms <= projection.response_floor[varying]).all():
         return 1.0
     df = projection.df / max(kurtosis, 1)
-    spread = np.sum((projection.residual_products / (norms @ norms)) ** 2)
+    spread = float(np.sum((projection.residual_products / (norms @ norms)) ** 2))
     return min(2 * min(_equal_variances(norms, df), _sphericity(spread, len(norms), df)), 1.0)
 
 
 def equal_spread_pvalue(projection: Projection) -> float:
-    """Of the residuals or, where there are none, of the responses."""
+    """Of the residuals or, where there are none, of the responses. Signal alone makes those differ
+    somewhat, so it is 1 unless they differ a lot."""
     norms = projection.residual_norms if projection.df else column_norms(projection.projected)
     norms = norms[projection.response_norms > 0]
-    if len(norms) < 2 or not norms.any():
+    if len(norms) < 2 or norms.max() <= _LEAST_SPREAD_RATIO * norms.min():
         return 1.0
     return _equal_variances(norms, projection.df or projection.rank)
 
@@ -46,15 +49,10 @@ def _sphericity(spread: float, q: int, df: float) -> float:
     It holds with more responses than rows, too (Ledoit and Wolf).
     """
     least = 1 / min(q, df)
-    mean = (q + df + 1) / (q * df + 2)
-    variance = (
-        4
-        * (q - 1)
-        * (q + 2)
-        * (df - 1)
-        * (df + 2)
-        / ((q * df + 2) ** 2 * (q * df + 4) * (q * df + 6))
-    )
+    cells = q * df
+    mean = (q + df + 1) / (cells + 2)
+    variance = 4 * (q - 1) * (q + 2) * (df - 1) * (df + 2)
+    variance /= (cells + 2) ** 2 * (cells + 4) * (cells + 6)
     if variance <= 0 or mean <= least:
         return 1.0
     scale = variance / (2 * (mean - least))

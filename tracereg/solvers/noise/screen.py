@@ -13,6 +13,7 @@ correction. A departure counts only if it is also large enough to matter.
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,12 @@ _SPREAD_FACTOR = 2.0
 _LEAST_EFFECTIVE_ROWS = 30
 
 
-class Sums(NamedTuple):
+def _zero() -> Array:
+    return np.zeros(())
+
+
+@dataclass(frozen=True)
+class Sums:
     """The last axis of each array that has the responses ends with their mean.
 
     ``influence`` is Σa² for each coefficient, ``influence_squares`` Σa⁴/(1 − h), and ``sandwich``
@@ -43,18 +49,18 @@ class Sums(NamedTuple):
     a total 1 − h of ``pair_shares``. ``size_squares`` sums the squares of the rows' mean squares.
     """
 
-    count: int
-    influence: Array
-    influence_squares: Array
-    sandwich: Array
-    pairs: int
-    pair_shares: float
-    lagged: Array
-    lagged_squares: Array
-    size_squares: float
+    count: int = 0
+    influence: Array = field(default_factory=_zero)
+    influence_squares: Array = field(default_factory=_zero)
+    sandwich: Array = field(default_factory=_zero)
+    pairs: int = 0
+    pair_shares: float = 0.0
+    lagged: Array = field(default_factory=_zero)
+    lagged_squares: Array = field(default_factory=_zero)
+    size_squares: float = 0.0
 
-    def plus(self, other: Sums) -> Sums:
-        return Sums(*(np.add(ours, theirs) for ours, theirs in zip(self, other, strict=True)))
+    def __add__(self, other: Sums) -> Sums:
+        return Sums(**{name: ours + vars(other)[name] for name, ours in vars(self).items()})
 
 
 class Findings(NamedTuple):
@@ -88,12 +94,8 @@ def sums_of(fit: Residuals, stretch: Stretch) -> Sums:
     )
 
 
-def sums_of_block(fit: Residuals, working: WorkingRule, none: Sums, block: Block) -> Sums:
-    """``none`` are the sums of no rows."""
-    total = none
-    for stretch in stretches(block, working(block)):
-        total = total.plus(sums_of(fit, stretch))
-    return total
+def sums_of_block(fit: Residuals, working: WorkingRule, block: Block) -> Sums:
+    return sum((sums_of(fit, stretch) for stretch in stretches(block, working(block))), Sums())
 
 
 def _influence(fit: Residuals, rows: Standardized) -> Array:
@@ -117,8 +119,8 @@ def effective_responses(fit: Residuals, sample: Stretch) -> float:
     tr R² without bias, however many responses there are.
     """
     some = slice(0, None, max(len(sample.values) // 128, 1))
-    rows = fit.standardized(Stretch(*(x[some] for x in sample[:3]), is_whole=False))
-    residuals = rows.residuals
+    thinned = sample._replace(values=sample.values[some], weights=sample.weights[some])
+    residuals = fit.standardized(thinned).residuals
     products = residuals @ residuals.T
     sizes = products.diagonal()
     cosines = divide_or_zero(products**2, np.outer(sizes, sizes))

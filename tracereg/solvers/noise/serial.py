@@ -82,6 +82,16 @@ def _filtered(block: Block, rho: float, seams: dict[int, Array]) -> Block:
     )
 
 
+def unfiltered(noise: Array, block: Block, rho: float) -> Array:
+    """The serial noise that the filter would turn into this."""
+    from scipy.signal import lfilter  # Slower to import than most fits are to run.
+
+    order = np.arange(len(block)) if block.order is None else block.order
+    innovations = (1 - rho) * noise[order]
+    innovations[0] = noise[order[0]]
+    return lfilter([1], [1, -rho], innovations, axis=0)[np.argsort(order)]
+
+
 def log_jacobian(rho: float, count: int) -> float:
     """What the division by 1 − ρ adds to the sum of the logs of the weights."""
     return -2 * (count - 1) * float(np.log1p(-rho))

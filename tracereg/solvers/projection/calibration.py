@@ -11,9 +11,9 @@ A component is kept if its squared singular value passes either of two tests, ea
 
     d² > (1 − s + s · variance along the component / its expectation) · upper quantile of the law,
 
-with the share s = ½ in one and s = 1 in the other. In a whitened fit the first step has made the
-noise nearly white, and one test of the largest root takes the place of both. In any fit, a component
-is also kept if the whole `remainder` is more than noise.
+with the share s = ½ in one and s = 1 in the other. In a whitened fit the scaling has made the noise
+nearly white, and one test of the largest root takes the place of both. In any fit, a component is
+also kept if the whole `remainder` is more than noise.
 
 Where the rows are not alike, d² is first divided by the `inflation` along the component.
 """
@@ -49,8 +49,8 @@ class _Test(NamedTuple):
 # Tuned on the simulations of benchmarks.regression_accuracy. A component may pass either test.
 _MIXED = _Test(share=0.5, level=0.03)
 _ALONG = _Test(share=1.0, level=0.005)
-_ROOT_LEVEL = 0.02
-_REMAINDER_LEVEL = 0.015
+_ROOT_LEVEL = 0.015
+_REMAINDER_LEVEL = 0.01
 # The levels begin to fall at about this many residual cells.
 _LARGE_SAMPLE = 1000
 
@@ -64,7 +64,7 @@ _BELOW_FLOOR = 1e6
 
 
 def falling(level: float, projection: Projection) -> float:
-    """A test's level falls as the data grow, so that the truth is found in the limit, as with BIC."""
+    """A test's level falls as the data grow, so that, as with BIC, it ends at the truth."""
     cells = projection.df * np.count_nonzero(projection.response_norms)
     return level / np.sqrt(1 + cells / _LARGE_SAMPLE)
 

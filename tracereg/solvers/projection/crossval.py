@@ -22,8 +22,10 @@ from tracereg.solvers.projection.scaling import scaling_for
 _LEAST_GAIN = 0.002
 # The standard errors by which adapted penalties must beat a common one.
 _LEAD_TO_ADAPT = 1
-# The standard errors by which a fit without residuals must beat rank 0.
+# The standard errors by which a fit without residuals must beat rank 0, unless the global test
+# rejects at this level.
 _LEAD_OVER_RANK_ZERO = 3
+_GLOBAL_LEVEL = 0.01
 
 # Errors are tied if they differ by this share of themselves, or this share of that of rank 0.
 _TIED = 1e-10
@@ -44,6 +46,7 @@ class Tuning:
     error: Array
     standard_error: Array
     folds: int
+    global_pvalue: float
 
 
 class _Candidate(NamedTuple):
@@ -61,7 +64,10 @@ def shrinkage(values: Array, rank: int, soft: bool) -> Array:
     return 1 - (cut / values[:rank]) ** 2
 
 
-def tune(whole: Projection, folds: Iterable[Fold], options: Options) -> Tuning:
+def tune(
+    whole: Projection, folds: Iterable[Fold], options: Options, global_pvalue: float = np.nan
+) -> Tuning:
+    """Where evidence is needed, it may come from the folds or from the `global_test`."""
     tunes_all = options.ridge == "auto"
     penalties = penalty_grid(whole) if tunes_all else np.array([options.ridge or 0.0])
     kinds_of_cut = 2 if tunes_all else 1
@@ -84,7 +90,8 @@ def tune(whole: Projection, folds: Iterable[Fold], options: Options) -> Tuning:
         with_common_penalty = _best(mean[:1], standard_error, options)
         if not _beats(errors, winner, with_common_penalty, _LEAD_TO_ADAPT):
             winner = with_common_penalty
-    if options.needs_evidence and not _beats(errors, winner, _Candidate(), _LEAD_OVER_RANK_ZERO):
+    needs_lead = options.needs_evidence and not global_pvalue < _GLOBAL_LEVEL
+    if needs_lead and not _beats(errors, winner, _Candidate(), _LEAD_OVER_RANK_ZERO):
         winner = winner._replace(rank=0)
     family = winner.adapted, winner.penalty, winner.soft
     return Tuning(
@@ -95,6 +102,7 @@ def tune(whole: Projection, folds: Iterable[Fold], options: Options) -> Tuning:
         error=mean[family],
         standard_error=standard_error[family],
         folds=len(cells),
+        global_pvalue=global_pvalue,
     )
 
 

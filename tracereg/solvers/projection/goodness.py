@@ -98,9 +98,8 @@ def _share_per_unit(spectrum: Spectrum, total: Array) -> Array:
 def _dropped_shares(spectrum: Spectrum, observed: Projection, rank: int) -> Array:
     is_filtered = spectrum.projection.mean is not observed.mean
     if not (spectrum.ridge or spectrum.scaling_name or is_filtered) and observed.constant is None:
-        return (
-            spectrum.values[rank:] ** 2 * _share_per_unit(spectrum, observed.response_norms**2)[0]
-        )
+        per_unit = _share_per_unit(spectrum, observed.response_norms**2)
+        return spectrum.values[rank:] ** 2 * per_unit[0]
     usable = spectrum.usable
     full = Factors(spectrum.coefficients(usable), spectrum.scaling.loadings(spectrum.right(usable)))
     squares = sums_of_squares(observed, full, fitted_on=observed)

@@ -77,7 +77,7 @@ def _merge(first: _Compressed, second: _Compressed) -> _Compressed:
     )
 
 
-def folds(rows: Rows, working: WorkingRule, options: Options) -> Iterator[Fold]:
+def folds(rows: Rows, working: WorkingRule, options: Options, whole: Projection) -> Iterator[Fold]:
     """The training and the held-out rows of each fold, compressed."""
     if rows.splits:
         block = rows.in_memory("A cv splitter")
@@ -85,7 +85,10 @@ def folds(rows: Rows, working: WorkingRule, options: Options) -> Iterator[Fold]:
         for split in track(rows.splits, "Cross-validating", options.progress):
             yield Fold(_subset(block, asked, split.train), _subset(block, asked, split.test))
         return
-    assignment = _assignment(rows, options)
+    if options.rank_is_free and not (whole.df or rows.group_count("fold_groups")) and whole.rank:
+        assignment = _balanced_assignment(rows, options, whole)
+    else:
+        assignment = _random_assignment(rows, options)
     by_fold = rows.reduce(partial(_compress_folds, working, assignment), _merge_each)
     filled = [factor for factor in by_fold if factor.count]
     for number, test in enumerate(track(filled, "Cross-validating", options.progress)):
@@ -99,14 +102,35 @@ class _Assignment(NamedTuple):
     folds: Indices
 
 
-def _assignment(rows: Rows, options: Options) -> _Assignment:
+def _balanced_assignment(rows: Rows, options: Options, whole: Projection) -> _Assignment:
+    """Rows are dealt in their order along the predictors' first principal component.
+
+    With fewer rows than predictors, random folds differ so much that a seed would choose the rank.
+    These depend on neither a seed nor the order of the rows.
+    """
+    _check_count(rows)
+    axis = whole.standardized.right[:, :1]
+    centre = whole.mean[rows.layout.covariates : rows.layout.width]
+    scores = rows.reduce(partial(_scores, axis, centre), np.append)
+    # Copies of a row share a place, or each would be tested on the other.
+    places = np.unique(np.round(scores / np.abs(scores).max(), 10), return_inverse=True)[1]
+    return _Assignment(partial(_run, 1), places % options.folds)
+
+
+def _scores(axis: Array, centre: Array, block: Block) -> Array:
+    return block.predictors.times(axis, centre)[:, 0]
+
+
+def _check_count(rows: Rows) -> None:
+    if len(rows) < 3:
+        raise ValueError(f"Cross-validation needs at least 3 rows, not {len(rows)}. Pass rank=.")
+
+
+def _random_assignment(rows: Rows, options: Options) -> _Assignment:
     unit_of: Callable[[Block], Indices] = _fold_group
     units = rows.group_count("fold_groups")
     if not units:
-        if len(rows) < 3:
-            raise ValueError(
-                f"Cross-validation needs at least 3 rows, not {len(rows)}. Pass rank=."
-            )
+        _check_count(rows)
         run_length = 1 + len(rows) // _MOST_RUNS
         unit_of = partial(_run, run_length)
         units = ceil(len(rows) / run_length)

@@ -16,7 +16,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from tracereg.estimates.least_squares import Doubt
 from tracereg.linalg.arrays import EPS, Array
 from tracereg.solvers.projection.spectrum import Spectrum
 
@@ -48,22 +47,24 @@ class Remainder:
         share = special.betainccinv(self.df / 2, self.noise_df / 2, level)
         return float(share * self.total - self.terms[1:].sum())
 
-    def doubt(self) -> Doubt:
-        """The share s of signal in the remainder has a flat prior. Given the ratio F of the mean
-        squares, on m degrees of freedom, 1 − s is Gamma(m/2 + 1, rate mF/2), cut off at 1."""
+    @property
+    def signal_share(self) -> float:
+        """The posterior mean of the share s of signal in the remainder, under a flat prior.
+
+        Given the ratio F of the mean squares, on m degrees of freedom, 1 − s has the law
+        Gamma(m/2 + 1, rate mF/2), cut off at 1.
+        """
         m = 1 / (1 / self.df + 1 / self.noise_df)
         ratio = self.share / max(1 - self.share, EPS) * self.noise_df / self.df
         # Far below its mean the ratio would underflow the gamma function, and s is about 0 anyway.
         rate = max(m * ratio, m - _FAR_BELOW * np.sqrt(m), EPS) / 2
         shape = m / 2 + 1
-        masses = special.gammainc(shape + np.arange(3), rate)
-        mean = shape / rate * masses[1] / masses[0]
-        mean_square = shape * (shape + 1) / rate**2 * masses[2] / masses[0]
-        return Doubt(bias=float(1 - 2 * mean + mean_square), spread=float(mean - mean_square))
+        truncation = special.gammainc(shape + 1, rate) / special.gammainc(shape, rate)
+        return float(1 - shape / rate * truncation)
 
 
 def inflation(spectrum: Spectrum, component: int) -> float:
-    """How many times noisier than average the rows are that carry this component, and at least 1."""
+    """How many times noisier than average the rows are that carry this component; at least 1."""
     covariance = spectrum.projection.row_covariance
     if covariance is None:
         return 1.0
@@ -74,26 +75,25 @@ def inflation(spectrum: Spectrum, component: int) -> float:
 def remainder(spectrum: Spectrum, kept: int) -> Remainder:
     squares = spectrum.values[kept:] ** 2 / inflation(spectrum, kept)
     if spectrum.is_whitened:
-        return _of_whitened(spectrum, kept, squares)
-    inside = spectrum.residual_along(kept)
-    products = spectrum.residual_products - inside @ inside.T
-    noise = max(float(products.trace()), LOST_IN_SUBTRACTION * spectrum.rss[-1], spectrum.floor**2)
-    responses = _effective_responses(np.sum((products / (noise or 1)) ** 2), spectrum.df)
-    responses = min(responses, spectrum.q - kept)
-    return Remainder(
-        terms=squares,
-        total=noise + squares.sum(),
-        df=responses * (spectrum.k - kept),
-        noise_df=responses * spectrum.df,
-    )
-
-
-def _effective_responses(spread: float, df: int) -> float:
-    """(tr Σ)² / tr Σ² as a ratio of unbiased estimates, where ``spread`` is tr S² / (tr S)²."""
-    if df < 2:
-        return 1.0
-    excess = df * spread - 1
-    return max((df + 1 - 2 * spread) / excess, 1.0) if excess > 0 else np.inf
+        totals = whitened_totals(spectrum, kept)
+        total = float(totals.trace())
+        terms = squares / (spectrum.df + squares)
+        concentration = float(np.sum(totals**2)) / total**2
+    else:
+        inside = spectrum.residual_along(kept)
+        products = spectrum.residual_products - inside @ inside.T
+        total = max(float(products.trace()), LOST_IN_SUBTRACTION * spectrum.rss[-1]) + squares.sum()
+        terms = squares
+        shares = squares[: spectrum.usable - kept] / total
+        crossed = shares @ spectrum.residual_squares_along[kept:] / total
+        concentration = float(np.sum((products / total) ** 2) + 2 * crossed + shares @ shares)
+    rows = spectrum.k - kept
+    n = rows + spectrum.df
+    # The variance of the share, over the greatest that a share with its mean can have. It follows
+    # from the ``concentration`` tr T² / (tr T)² of the products T of all n rows.
+    relative_variance = 2 * max(n * concentration - 1, LOST_IN_SUBTRACTION) / ((n - 1) * (n + 2))
+    responses = 2 * (1 / relative_variance - 1) / n
+    return Remainder(terms, total, df=responses * rows, noise_df=responses * spectrum.df)
 
 
 def whitened_totals(spectrum: Spectrum, kept: int) -> Array:
@@ -104,20 +104,3 @@ def whitened_totals(spectrum: Spectrum, kept: int) -> Array:
     ratios[: len(remaining)] = remaining**2 / spectrum.df / inflation(spectrum, kept)
     roots = np.sqrt(1 + ratios)
     return (spectrum.rotated_noise[kept:, kept:] + np.diag(ratios)) / np.outer(roots, roots)
-
-
-def _of_whitened(spectrum: Spectrum, kept: int, squares: Array) -> Remainder:
-    totals = whitened_totals(spectrum, kept)
-    rows = spectrum.k - kept
-    n = rows + spectrum.df
-    total = float(totals.trace())
-    # The variance of the share, over the greatest that a share with its mean can have.
-    excess = max(n * np.sum(totals**2) / total**2 - 1, LOST_IN_SUBTRACTION)
-    relative_variance = 2 * excess / ((n - 1) * (n + 2))
-    responses = 2 * (1 / relative_variance - 1) / n
-    return Remainder(
-        terms=squares / (spectrum.df + squares),
-        total=total,
-        df=responses * rows,
-        noise_df=responses * spectrum.df,
-    )

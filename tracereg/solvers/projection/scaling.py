@@ -13,8 +13,8 @@ from tracereg.linalg.lowrank import svd
 from tracereg.linalg.projection import Projection, RowProducts
 
 SCALINGS = (None, "standardize", "noise", "whiten")
-# "noise" adds this many times q/df to the diagonal of the residuals' correlations. Tuned on the real
-# tables of benchmarks.real_regressions, where anything from 1 to 3 does as well.
+# "noise" adds this many times q/df to the diagonal of the residuals' correlations. On the real
+# tables of benchmarks.real_regressions, anything from 1 to 3 does as well.
 _SHRINKAGE = 2.0
 # The chance that noise alone makes the predictors seem to explain any one response.
 _CHANCE = 0.05
@@ -81,8 +81,8 @@ def _shrunk(projection: Projection) -> Scaling:
     assert not isinstance(projection.residual, RowProducts)
     k = projection.rank
     rss = projection.residual_norms**2
-    # What chance could have explained counts as noise. Then, if there is no signal, the units do not
-    # favour the responses that the predictors happen to fit.
+    # What chance could have explained counts as noise. Then, if there is no signal, the units do
+    # not favour the responses that the predictors happen to fit.
     by_chance = rss * k / df * special.fdtri(max(k, 1), df, 1 - _CHANCE / q)
     squares = rss + np.minimum(column_norms(projection.projected) ** 2, by_chance)
     norms = np.maximum(np.sqrt(squares), _LEAST_NOISE * projection.response_norms)

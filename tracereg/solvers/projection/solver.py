@@ -27,7 +27,7 @@ from tracereg.core.estimate import Coefficients, Estimate, Factors, Figure, Nois
 from tracereg.core.options import Options
 from tracereg.core.rows import Rows
 from tracereg.core.solver import WorkingRule, as_observed
-from tracereg.estimates.least_squares import Basis, Covariance
+from tracereg.estimates.least_squares import Basis, Covariance, Doubt
 from tracereg.estimates.regression import RegressionDetail
 from tracereg.linalg.aliasing import Aliases, aliases, column_norms, shifted
 from tracereg.linalg.arrays import Array, divide_or_zero
@@ -41,6 +41,7 @@ from tracereg.solvers.noise.stretches import Stretch
 from tracereg.solvers.projection import calibration, goodness, passes
 from tracereg.solvers.projection.cell_weights import CellMoments
 from tracereg.solvers.projection.crossval import Tuning, shrinkage, tune
+from tracereg.solvers.projection.global_test import global_pvalue
 from tracereg.solvers.projection.remainder import remainder
 from tracereg.solvers.projection.rules import RULES
 from tracereg.solvers.projection.spectrum import Components, Spectrum, decompose, unpenalised
@@ -81,7 +82,7 @@ def compress(rows: Rows, working: WorkingRule) -> Compressed:
 
 
 class Prepared(NamedTuple):
-    """The data as they were observed, and their ``rows`` and ``projection`` as they are modelled."""
+    """The data as observed, and their ``rows`` and ``projection`` as they are modelled."""
 
     data: Compressed
     rows: Rows
@@ -131,11 +132,18 @@ def fit_prepared(
     prepared: Prepared, options: Options, start: Estimate[RegressionDetail] | None = None
 ) -> Estimate[RegressionDetail]:
     """The rows are read again only for folds."""
+    if options.serial and options.keeps_textbook:
+        return _textbook_with_filtered_errors(prepared, options)
     data, rows, projection = prepared
     with blas_for(min(projection.count, len(projection.mean))):
         tuning = None
         if options.cross_validates:
-            tuning = tune(projection, passes.folds(rows, as_observed, options), options)
+            folds = passes.folds(rows, as_observed, options, projection)
+            is_testable = options.needs_evidence and not (
+                rows.group_count("fold_groups") or rows.splits
+            )
+            pvalue = global_pvalue(projection, rows) if is_testable else np.nan
+            tuning = tune(projection, folds, options, pvalue)
             spectrum = decompose(projection, options.scaling, tuning.penalty, tuning.adapted)
         else:
             spectrum = decompose(projection, options.scaling, float(options.ridge or 0))
@@ -146,6 +154,36 @@ def fit_prepared(
             warm = None if start is None else start.matrix
             components = data.cells.refit(components, options, warm)
         return _estimate(spectrum, choice, components, options, tuning, data)
+
+
+def _textbook_with_filtered_errors(
+    prepared: Prepared, options: Options
+) -> Estimate[RegressionDetail]:
+    """Least squares is unbiased, but its own residuals hide much of its error."""
+    unfiltered = prepared._replace(projection=prepared.data.projection)
+    textbook = fit_prepared(unfiltered, replace(options, serial=0.0))
+    same_rank = replace(options, rank=textbook.selection.rank, threshold=None, keeps_textbook=False)
+    filtered = fit_prepared(prepared, same_rank)
+    covariance = filtered.detail.covariance
+    if covariance is not None:
+        projection = prepared.projection
+        gaps = _coefficients(textbook) - _coefficients(filtered)
+        slopes = gaps[projection.layout.intercept :]
+        at_centre = gaps[0] + covariance.basis.centre @ slopes
+        shift = np.vstack([np.sqrt(projection.weight) * at_centre, projection.design @ slopes])
+        doubt = _doubt(decompose(projection, options.scaling), filtered.selection.rank, options)
+        covariance = replace(covariance, shift=shift, doubt=doubt)
+    detail = replace(
+        textbook.detail,
+        covariance=covariance,
+        projection=prepared.projection,
+        overall_pvalue=filtered.detail.overall_pvalue,
+    )
+    return replace(textbook, detail=detail)
+
+
+def _coefficients(estimate: Estimate[RegressionDetail]) -> Array:
+    return np.vstack([estimate.coefficients.values, estimate.matrix.dense()])
 
 
 def _choose(spectrum: Spectrum, options: Options, tuning: Tuning | None) -> Choice:
@@ -214,7 +252,6 @@ def _estimate(
     ridge = spectrum.ridge
     noise_level = goodness.noise_level(spectrum, sigma, is_given=options.sigma is not None)
     choice = Choice(rank, choice.threshold, figures)
-    is_testable = not rank and spectrum.has_noise and spectrum.usable and spectrum.ridge is None
     detail = RegressionDetail(
         centre=centre,
         level=level,
@@ -233,7 +270,7 @@ def _estimate(
         covariance=covariance,
         projection=projection if cells is None else None,
         spans_constant=goodness.predictors_span_constant(data.projection),
-        overall_pvalue=calibration.overall_pvalue(spectrum) if is_testable else np.nan,
+        overall_pvalue=np.nan if rank else _overall_pvalue(spectrum, tuning),
     )
     return Estimate(
         matrix=matrix,
@@ -250,6 +287,12 @@ def _estimate(
         ),
         detail=detail,
     )
+
+
+def _overall_pvalue(spectrum: Spectrum, tuning: Tuning | None) -> float:
+    if spectrum.has_noise and spectrum.usable and spectrum.ridge is None:
+        return calibration.overall_pvalue(spectrum)
+    return np.nan if tuning is None else tuning.global_pvalue
 
 
 def _aliased(spectrum: Spectrum) -> Aliases:
@@ -277,8 +320,6 @@ def _covariance(spectrum: Spectrum, components: Components, options: Options) ->
         weights = spectrum.scaling.weights(spectrum.right(rank) * components.signs)
     optimism = spectrum.optimism(rank)
     through = r_factor(spectrum.residual_along(rank) * components.signs * optimism) @ loadings.T
-    is_in_doubt = isinstance(options.rank, str) and options.threshold is None
-    is_in_doubt = is_in_doubt and rank < spectrum.usable and spectrum.has_noise
     predicts_by_rows = options.is_learned or options.cov_type == "runs"
     return Covariance(
         basis=Basis.of(projection, spectrum.left[:, :rank]),
@@ -287,6 +328,15 @@ def _covariance(spectrum: Spectrum, components: Components, options: Options) ->
         noise=np.stack([projection.residual_norms, column_norms(through)]) ** 2 / projection.df,
         full=projection.response,
         response_mean=projection.mean[projection.layout.width :],
-        doubt=remainder(spectrum, rank).doubt() if is_in_doubt else None,
+        doubt=_doubt(spectrum, rank, options),
         row_covariance=projection.row_covariance if predicts_by_rows else None,
     )
+
+
+def _doubt(spectrum: Spectrum, rank: int, options: Options) -> Doubt | None:
+    """Rank 0 is a failure to find anything, and so claims nothing about what was cut."""
+    is_chosen = isinstance(options.rank, str) and options.threshold is None
+    if not (is_chosen and rank < spectrum.usable and spectrum.has_noise):
+        return None
+    share = remainder(spectrum, rank).signal_share if rank else 1.0
+    return Doubt(share, spectrum.left[:, rank])

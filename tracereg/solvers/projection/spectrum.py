@@ -121,6 +121,11 @@ class Spectrum:
             return self._residual[:, : self.k] @ self.left[:, start:stop] / self.values[start:stop]
         return self._residual @ self.right(stop, start)
 
+    @cached_property
+    def residual_squares_along(self) -> Array:
+        """The residual sum of squares along each right singular vector."""
+        return column_norms(self.residual_along(self.usable)) ** 2
+
     def right(self, stop: int, start: int = 0) -> Array:
         """Right singular vectors, made on demand because there may be very many responses."""
         return (self.left[:, start:stop].T @ self.target).T / self.values[start:stop]
