@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tracereg.arguments import listing
-from tracereg.data.table import Table, is_unnamed, key_of
+from tracereg.data.table import Table, key_of
 from tracereg.data.types import UserData
 from tracereg.linalg.arrays import Array, Indices
 
@@ -67,7 +67,9 @@ def as_table(data: UserData) -> Table:
 
 def _without_blank_columns(table: Table) -> Table:
     """A comma at the end of each line of a file makes a column with neither name nor values."""
-    unnamed = [number for number, key in enumerate(table.keys) if is_unnamed(key)]
+    if not table.unnamed:
+        return table
+    unnamed = [number for number, key in enumerate(table.keys) if key in table.unnamed]
     blank = [x for x in unnamed if len(table) and table.frame.iloc[:, x].isna().all()]
     if not blank:
         return table

@@ -33,11 +33,6 @@ def key_of(label: Hashable) -> str:
     return str(label).strip()
 
 
-def is_unnamed(key: str) -> bool:
-    """Whether this is what pandas or polars makes of an empty header."""
-    return not key or key.startswith(("Unnamed: ", "_duplicated_"))
-
-
 class ByType(NamedTuple):
     """The keys of columns whose type is numeric, and the other keys."""
 
@@ -135,13 +130,20 @@ class Table:
         labels = [*self.keys[:2], *map(str, [*self.frame.index[:3], self.frame.index.name])]
         if len(self.keys) <= 2 and any(";" in label or "\t" in label for label in labels):
             return " The rows were not split: read the file with sep=';' or sep='\\t'."
-        if len(self.keys) == 1 or sum(map(is_unnamed, self.keys)) > 1:
+        if len(self.keys) == 1 or len(self.unnamed) > 1:
             return " If the file has a title above its header, read it with skiprows=."
         return ""
 
+    @cached_property
+    def unnamed(self) -> set[str]:
+        """The keys that pandas or polars has made of empty headers."""
+        return {
+            key for key in self.keys if not key or key.startswith(("Unnamed: ", "_duplicated_"))
+        }
+
     def reject_unnamed(self, keys: Iterable[str]) -> None:
         """A saved index comes back from a file as a column without a name, and is no variable."""
-        for key in filter(is_unnamed, keys):
+        for key in filter(self.unnamed.__contains__, keys if self.unnamed else ()):
             raise ValueError(
                 f"The column {key!r} had no header in the file. If it holds row labels, read the "
                 "file with index_col=0. If it is a variable, rename it."

@@ -19,7 +19,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import lapack
 
 from tracereg.arguments import check_size
 from tracereg.linalg.arrays import Array, Indices, row_squares
@@ -59,7 +59,8 @@ class _Doubtful(NamedTuple):
     outside: Array
 
 
-class Basis(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Basis:
     """Orthonormal coordinates for the intercept, Z and X, in that order.
 
     ``unit`` is the coordinate of the constant 1, or 0 without an intercept. ``scores`` spans the
@@ -75,22 +76,28 @@ class Basis(NamedTuple):
     @classmethod
     def of(cls, projection: Projection, scores: Array | None = None) -> Basis:
         """By default with no components kept."""
+        is_whole = len(projection.kept) == projection.layout.width
         return cls(
             unit=projection.layout.intercept / np.sqrt(projection.weight),
             centre=projection.mean[: projection.layout.width],
             kept=projection.kept,
-            triangle=projection.design[:, projection.kept],
+            triangle=projection.design if is_whole else projection.design[:, projection.kept],
             scores=np.zeros((projection.rank, 0)) if scores is None else scores,
         )
+
+    @cached_property
+    @serial_blas()
+    def inverse(self) -> Array:
+        """Of the triangle. Multiplying by it is several times faster than solving."""
+        return lapack.dtrtri(np.triu(self.triangle))[0] if len(self.kept) else self.triangle
 
     @serial_blas()
     def coordinates(self, centred: Array, constant: float = 1.0) -> Array:
         """Of rows of the design that have been centred."""
-        result = np.empty((len(centred), 1 + len(self.kept)))
+        result = np.empty((len(centred), 1 + len(self.kept)), order="F")
         result[:, 0] = self.unit * constant
-        if len(self.kept):
-            columns = centred[:, self.kept].T
-            result[:, 1:] = solve_triangular(self.triangle, columns, "T", check_finite=False).T
+        columns = centred if len(self.kept) == centred.shape[1] else centred[:, self.kept]
+        np.matmul(columns, self.inverse, out=result[:, 1:])
         return result
 
     def of_rows(self, design: Columns, rows: slice = slice(None)) -> Array:

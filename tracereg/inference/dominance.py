@@ -28,10 +28,11 @@ _LEAST_RATIO = 30.0
 _RATIO_PER_COLUMN = 2.0
 # The chance that a table of normal noise has a ratio that counts.
 _LEVEL = 1e-4
-# A column is searched only if its variance is this many times that of a sample of its rows.
+# A column is searched only if its variance is this many times that in samples of its rows, which
+# have about this many numbers and between these many rows.
 _SUSPECT = 2.0
-_LEAST_SAMPLE = 32
-_SAMPLED_SHARE = 1 / 64
+_SAMPLE_CELLS = 30_000
+_SAMPLE_ROWS = 16, 256
 
 
 class Dominant(NamedTuple):
@@ -49,7 +50,7 @@ def in_columns(
     n = columns.length
     if n < 4 or not columns.width:
         return None
-    size = min(n // 2, max(_LEAST_SAMPLE, int(n * _SAMPLED_SHARE)))
+    size = min(n // 2, int(np.clip(_SAMPLE_CELLS // columns.width, *_SAMPLE_ROWS)))
     sample = columns.take(np.linspace(0, n - 1, 2 * size).astype(np.intp)).dense()
     # One of two samples is free of any one row.
     typical = np.minimum(sample[::2].var(axis=0), sample[1::2].var(axis=0))
@@ -57,7 +58,9 @@ def in_columns(
     variances = _variances(columns, sample[0]) if squares is None else squares / total_weight
     is_dense = 2 * np.count_nonzero(sample, axis=0) > len(sample)
     suspect = np.flatnonzero(is_dense & (variances > _SUSPECT * typical))
-    if not len(suspect):
+    with np.errstate(divide="ignore"):
+        rough_ratios = variances[suspect] / typical[suspect] - 1
+    if 2 * rough_ratios.sum() < _LEAST_RATIO + _RATIO_PER_COLUMN * columns.width:
         return None
     values = np.vstack([chunk[:, suspect] for _, chunk in columns.stream(slice(0, n))])
     row, column = np.indices(values.shape).reshape(2, -1)

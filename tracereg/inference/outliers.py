@@ -84,6 +84,10 @@ class _Search(Generic[D]):
     options: Options
     spreads: Array
 
+    def telling(self, differences: Array) -> Array:
+        """With 0 for rounding error, and for responses that cannot show an outlier."""
+        return differences * ((self.spreads > 0) & (np.abs(differences) > _ROUNDING * self.spreads))
+
     def fit(self, kept: Mask, start: Estimate[D] | None) -> _Trial[D]:
         training = resampling.subset(self.block, np.flatnonzero(kept))
         return _Trial(self, kept, training, self.solver(training, as_observed, self.options, start))
@@ -126,8 +130,7 @@ class _Trial(Generic[D]):
             leverage = self.in_noise_units(np.sqrt(self.variances)) ** 2
             left_in = 1 - np.minimum(leverage, MOST_LEVERAGE)
             ratios = np.where(self.kept[:, None], left_in, 1 + leverage)
-        errors = search.block.response.array() - means
-        errors *= (search.spreads > 0) & (np.abs(errors) > _ROUNDING * search.spreads)
+        errors = search.telling(search.block.response.array() - means)
         errors = self.in_noise_units(errors) / np.sqrt(ratios)
         errors[self.beyond_span] = np.nan
         errors[np.broadcast_to(np.isnan(search.spreads), errors.shape)] = np.nan
@@ -155,7 +158,8 @@ class _Trial(Generic[D]):
         """Under the null hypothesis, the mean square of a change is the fall in the variance."""
         if self.variances is None or larger.variances is None:
             return False
-        changes = np.nan_to_num(self.in_noise_units(larger.means - self.means)[self.kept])
+        changes = self.in_noise_units(self.search.telling(larger.means - self.means))
+        changes = np.nan_to_num(changes[self.kept])
         before = self.in_noise_units(np.sqrt(self.variances))[self.kept] ** 2
         after = larger.in_noise_units(np.sqrt(larger.variances))[self.kept] ** 2
         dimensions = max(float(np.nansum(before - after)), changes.shape[1])

@@ -22,7 +22,8 @@ from tracereg.core.solver import as_observed
 from tracereg.estimates.least_squares import Covariance, residual_shares
 from tracereg.estimates.regression import RegressionDetail
 from tracereg.linalg.arrays import Array, divide_or_zero
-from tracereg.linalg.columns import chunks
+from tracereg.linalg.columns import COPY_WORK, chunks
+from tracereg.linalg.threads import parallel_sum
 
 # The most pairs of a row and a target that a robust prediction interval may sum over.
 MAX_PAIRS = 2_000_000_000
@@ -43,12 +44,17 @@ class WeightedRows(NamedTuple):
 
 
 def weighted_rows(
-    covariance: Covariance, block: Block, leverage_power: float = 0.0, targets: int = 0
+    covariance: Covariance,
+    block: Block,
+    leverage_power: float = 0.0,
+    targets: int = 0,
+    part: slice = slice(None),
 ) -> Iterator[WeightedRows]:
     """In chunks that leave room for a number for each of the ``targets``."""
     working = as_observed(block)
     width = block.layout.width + working.response.width + targets
-    for some in chunks(len(block), width, least=64):
+    start, stop, _ = part.indices(len(block))
+    for some in chunks(stop, width, least=64, start=start):
         coordinates = covariance.basis.of_rows(block.design, some)
         residuals = covariance.residuals(coordinates, working.response.read(some))
         weights = None if working.weights is None else working.weights[some]
@@ -126,12 +132,17 @@ class _Terms(NamedTuple):
 
 
 def _terms(
-    covariance: Covariance, cov_type: str, targets: Array, block: Block, per_target: int = 1
+    covariance: Covariance,
+    cov_type: str,
+    targets: Array,
+    block: Block,
+    per_target: int = 1,
+    part: slice = slice(None),
 ) -> Iterator[_Terms]:
     """In chunks small enough for each row to make ``per_target`` numbers for every target."""
     inside = covariance.basis.inside(targets)
     for rows in weighted_rows(
-        covariance, block, _LEVERAGE_POWER[cov_type], per_target * len(targets)
+        covariance, block, _LEVERAGE_POWER[cov_type], per_target * len(targets), part
     ):
         yield _Terms(
             positions=rows.positions,
@@ -151,10 +162,16 @@ def _residual_products(covariance: Covariance, block: Block) -> Array:
 
 def _squares(covariance: Covariance, cov_type: str, targets: Array, block: Block) -> Array:
     """The square of a row's term is expanded into three matrix products."""
-    total = np.zeros((len(targets), len(covariance.loadings)))
-    for _, a, b, e, f in _terms(covariance, cov_type, targets, block):
-        total += (a * a).T @ (e * e) + 2 * (a * b).T @ (e * f) + (b * b).T @ (f * f)
-    return np.maximum(total, 0)
+    q = len(covariance.loadings)
+
+    def of_part(part: slice) -> Array:
+        total = np.zeros((len(targets), q))
+        for _, a, b, e, f in _terms(covariance, cov_type, targets, block, part=part):
+            total += (a * a).T @ (e * e) + 2 * (a * b).T @ (e * f) + (b * b).T @ (f * f)
+        return total
+
+    work = len(block) * len(targets) * (targets.shape[1] + q + COPY_WORK)
+    return np.maximum(parallel_sum(of_part, len(block), work), 0)
 
 
 def _products(covariance: Covariance, cov_type: str, targets: Array, block: Block) -> Array:

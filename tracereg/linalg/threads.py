@@ -8,8 +8,9 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
+from functools import cache, reduce
 from itertools import pairwise
+from operator import add
 from threading import Lock, current_thread
 from typing import TypeVar
 
@@ -21,6 +22,7 @@ from tracereg.linalg.arrays import Array
 
 T = TypeVar("T")
 R = TypeVar("R")
+S = TypeVar("S")
 
 # Floating-point operations below which starting a thread costs more than it saves.
 _WORK_PER_PIECE = 20_000_000
@@ -98,6 +100,12 @@ def parallel_map(job: Callable[[T], R], items: Sequence[T]) -> list[R]:
             if threads > 1:
                 return list(_pool(os.getpid(), threads).map(job, items))
     return list(map(job, items))
+
+
+def parallel_sum(job: Callable[[slice], S], length: int, work: float) -> S:
+    """The sum of a job's answers for `pieces` of the rows."""
+    with serial_blas():
+        return reduce(add, parallel_map(job, pieces(length, work, most=4)))
 
 
 def product(left: Array, right: Array) -> Array:

@@ -58,8 +58,9 @@ def examine(
     fit = Residuals.of(projection)
     if not (fit.df and len(fit.columns)):
         return CLASSICAL
-    effective = screen.effective_responses(fit, sample)
-    sums = screen.sums_of(fit, sample)
+    standardized = fit.standardized(sample)
+    effective = screen.effective_responses(standardized.residuals)
+    sums = screen.sums_of(fit, standardized, sample.follows)
     found = screen.findings(sums, effective)
     is_sorted = screen.is_sorted_by_a_response(sample, projection.layout.width)
     if is_sorted:

@@ -10,7 +10,7 @@ of a sandwich estimator, averaged over the standardized responses:
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from tracereg.estimates.least_squares import Basis, residual_shares
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array, Indices, divide_or_zero, row_squares
 from tracereg.linalg.projection import Projection
-from tracereg.solvers.noise.stretches import Stretch, examined, stretches
+from tracereg.solvers.noise.stretches import Stretch, examined, stretches, sum_over_stretches
 from tracereg.solvers.projection.passes import MOST_CLUSTERS
 
 # Residuals below this share of a response's spread are rounding error, which is not noise.
@@ -57,7 +57,7 @@ class Residuals:
         df = projection.df
         if not df:
             size = projection.covariate_rank
-            basis = basis._replace(kept=basis.kept[:size], triangle=basis.triangle[:size, :size])
+            basis = replace(basis, kept=basis.kept[:size], triangle=basis.triangle[:size, :size])
             norms = np.hypot(norms, column_norms(projection.projected))
             df = projection.count - projection.layout.intercept - size
         positions = examined(len(norms))
@@ -77,7 +77,8 @@ class Residuals:
     def standardized(self, stretch: Stretch) -> Standardized:
         centre = self.basis.centre
         coordinates = self.basis.coordinates(stretch.values[:, : len(centre)] - centre)
-        residuals: Array = stretch.values[:, self.columns] - self.mean
+        residuals = stretch.values[:, self.columns]
+        residuals -= self.mean
         residuals -= coordinates[:, 1:] @ self.fitted
         residuals /= self.deviations
         if (stretch.weights != 1).any():
@@ -100,13 +101,14 @@ def row_covariance(projection: Projection, rows: Rows) -> Array | None:
 
 
 def _of_independent_rows(fit: Residuals, block: Block) -> Array:
-    total = np.zeros((1 + len(fit.basis.kept),) * 2)
-    for stretch in stretches(block, as_observed(block)):
+    def of_stretch(stretch: Stretch) -> Array:
         rows = fit.standardized(stretch)
         variances = divide_or_zero(row_squares(rows.residuals) / len(fit.columns), rows.shares)
         terms = weighted(rows.coordinates, variances)
-        total += terms.T @ terms
-    return total
+        return terms.T @ terms
+
+    none: Array = np.zeros((1 + len(fit.basis.kept),) * 2)
+    return sum_over_stretches(of_stretch, none, block, as_observed(block))
 
 
 def _run_totals(fit: Residuals, runs: int, block: Block) -> Array:

@@ -18,14 +18,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
-from scipy.linalg import solve_triangular
 
 from tracereg.core.rows import Block, weighted
 from tracereg.core.solver import WorkingRule
-from tracereg.linalg.arrays import Array, divide_or_zero
+from tracereg.linalg.arrays import Array, Mask, divide_or_zero
 from tracereg.linalg.projection import Projection
 from tracereg.solvers.noise.residuals import Residuals, Standardized
-from tracereg.solvers.noise.stretches import Stretch, stretches
+from tracereg.solvers.noise.stretches import Stretch, sum_over_stretches
 
 # Each of these changes a standard error by up to about 10%.
 _LEAST_VARIANCE_RATIO = 1.2
@@ -34,6 +33,7 @@ _LEAST_CORRELATION = 0.1
 # this factor, and that spread comes from effectively this many rows.
 _SPREAD_FACTOR = 2.0
 _LEAST_EFFECTIVE_ROWS = 30
+_ROWS_FOR_COSINES = 128
 
 
 def _zero() -> Array:
@@ -74,37 +74,38 @@ class Findings(NamedTuple):
     kurtosis: float
 
 
-def sums_of(fit: Residuals, stretch: Stretch) -> Sums:
-    rows = fit.standardized(stretch)
+def sums_of(fit: Residuals, rows: Standardized, follows: Mask) -> Sums:
     influence = _influence(fit, rows) ** 2 * (rows.shares > 0)[:, None]
     squares = divide_or_zero(_with_mean(rows.residuals**2), rows.shares[:, None])
     lagged = _with_mean(rows.residuals[1:] * rows.residuals[:-1])
     lagged += np.einsum("ij,ij->i", rows.coordinates[1:], rows.coordinates[:-1])[:, None]
-    follows = stretch.follows[1:].astype(float)
+    paired = follows[1:].astype(float)
     return Sums(
         count=len(squares),
         influence=influence.sum(axis=0),
         influence_squares=divide_or_zero(1.0, rows.shares) @ influence**2,
         sandwich=influence.T @ squares,
-        pairs=int(follows.sum()),
-        pair_shares=float(follows @ rows.shares[1:]),
-        lagged=follows @ lagged,
-        lagged_squares=follows @ lagged**2,
+        pairs=int(paired.sum()),
+        pair_shares=float(paired @ rows.shares[1:]),
+        lagged=paired @ lagged,
+        lagged_squares=paired @ lagged**2,
         size_squares=float(squares[:, -1] @ squares[:, -1]),
     )
 
 
 def sums_of_block(fit: Residuals, working: WorkingRule, block: Block) -> Sums:
-    return sum((sums_of(fit, stretch) for stretch in stretches(block, working(block))), Sums())
+    def of_stretch(stretch: Stretch) -> Sums:
+        return sums_of(fit, fit.standardized(stretch), stretch.follows)
+
+    return sum_over_stretches(of_stretch, Sums(), block, working(block))
 
 
 def _influence(fit: Residuals, rows: Standardized) -> Array:
     """The weight of each row in the mean, and in each slope."""
     influence = rows.coordinates.copy()
-    if len(fit.basis.kept):
-        slopes = solve_triangular(fit.basis.triangle, influence[:, 1:].T, check_finite=False)
-        # Any unit will do, and this one keeps fourth powers in range.
-        influence[:, 1:] = slopes.T * np.abs(fit.basis.triangle.diagonal())
+    # Any unit will do, and this one keeps fourth powers in range.
+    to_slopes = fit.basis.inverse * np.abs(fit.basis.triangle.diagonal())[:, None]
+    influence[:, 1:] = influence[:, 1:] @ to_slopes.T
     return influence
 
 
@@ -112,15 +113,13 @@ def _with_mean(by_response: Array) -> Array:
     return np.column_stack([by_response, by_response.mean(axis=1)])
 
 
-def effective_responses(fit: Residuals, sample: Stretch) -> float:
+def effective_responses(residuals: Array) -> float:
     """How many independent responses would make a row's mean square vary as little as these do.
 
     It is (tr R)² / tr R² for their correlations R. The inner products of different rows estimate
     tr R² without bias, however many responses there are.
     """
-    some = slice(0, None, max(len(sample.values) // 128, 1))
-    thinned = sample._replace(values=sample.values[some], weights=sample.weights[some])
-    residuals = fit.standardized(thinned).residuals
+    residuals = residuals[:: 1 + len(residuals) // _ROWS_FOR_COSINES]
     products = residuals @ residuals.T
     sizes = products.diagonal()
     cosines = divide_or_zero(products**2, np.outer(sizes, sizes))

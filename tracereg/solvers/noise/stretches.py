@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import add
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from tracereg.core.rows import Block
 from tracereg.core.solver import Working
 from tracereg.linalg.arrays import Array, Indices, Mask
-from tracereg.linalg.columns import Columns, chunks
+from tracereg.linalg.columns import COPY_WORK, Columns, chunks
+from tracereg.linalg.threads import parallel_sum
+
+T = TypeVar("T")
 
 # Of very many responses, this many strips of this width are enough to describe the rows.
-_STRIPS = 8
+_STRIPS = 4
 _STRIP_WIDTH = 32
 # A sample has about this many numbers and at least this many rows, in runs of this length.
-_SAMPLE_CELLS = 200_000
+_SAMPLE_CELLS = 80_000
 _LEAST_SAMPLE = 256
 _RUN = 16
 
@@ -51,15 +56,26 @@ def examined_columns(design: Columns, response: Columns) -> Columns:
     return design.beside(*map(response.narrowed, strips))
 
 
-def stretches(block: Block, asked: Working) -> Iterator[Stretch]:
-    """All the rows."""
+def stretches(block: Block, asked: Working, part: slice = slice(None)) -> Iterator[Stretch]:
+    """All the rows, or a range of them."""
     columns = examined_columns(block.design, asked.response)
     order = block.order
-    for some in chunks(len(block), 2 * columns.width, least=_LEAST_SAMPLE):
+    start, stop, _ = part.indices(len(block))
+    for some in chunks(stop, 2 * columns.width, least=_LEAST_SAMPLE, start=start):
         rows = some if order is None else order[some]
         values = columns.read(some) if order is None else columns.take(order[some]).dense()
         weights = np.ones(len(values)) if asked.weights is None else asked.weights[rows]
         yield Stretch(values, weights, np.arange(len(values)) > 0, is_whole=False)
+
+
+def sum_over_stretches(job: Callable[[Stretch], T], none: T, block: Block, asked: Working) -> T:
+    """``none`` is the sum for no rows."""
+
+    def of_part(part: slice) -> T:
+        return reduce(add, map(job, stretches(block, asked, part)), none)
+
+    width = block.layout.width + len(examined(asked.response.width))
+    return parallel_sum(of_part, len(block), work=len(block) * width * (width + COPY_WORK))
 
 
 def sample(block: Block, asked: Working) -> Stretch:

@@ -56,8 +56,10 @@ _LARGE_SAMPLE = 1000
 
 # Above this many residual cells, eigenvalues are computed only for components in doubt.
 _CHEAP_EIGENVALUES = 20_000
-# From this size on, eigenvalues are computed in single precision.
-_SINGLE_PRECISION_SIZE = 200
+# From this size on, eigenvalues are computed in single precision, and not at all if their spread is
+# below this.
+_LARGE_MATRIX = 200
+_AS_GOOD_AS_WHITE = 0.002
 _FLIPS = 299
 # Residual sums of squares are at least the squared rounding floor over this, and so never zero.
 _BELOW_FLOOR = 1e6
@@ -134,7 +136,7 @@ def _square(spectrum: Spectrum, kept: int, observed: float) -> float:
     in_doubt = min(df, columns) * columns <= _CHEAP_EIGENVALUES or observed < square
     has_noise_left = along * df > LOST_IN_SUBTRACTION * spectrum.rss[-1]
     if in_doubt and has_noise_left and square > spectrum.floor**2:
-        variances = _population_eigenvalues(_residual_eigenvalues(spectrum, kept), df)
+        variances = _noise_eigenvalues(spectrum, kept)
         law = coloured_edge(rows, variances)
         square = min(_quantile(spectrum, test, law, variances, along) for test in (_MIXED, _ALONG))
     return square
@@ -185,7 +187,7 @@ def noise_level(spectrum: Spectrum) -> float:
     """The expected largest singular value of the projected noise."""
     if not (spectrum.k and spectrum.has_noise):
         return 0.0
-    variances = _population_eigenvalues(_residual_eigenvalues(spectrum, 0), spectrum.df)
+    variances = _noise_eigenvalues(spectrum, kept=0)
     damping = spectrum.damping
     rows = round(np.sum((damping / damping[0]) ** 2))
     square = coloured_edge(rows, variances).edge.mean * spectrum.optimism(0)
@@ -202,21 +204,27 @@ def variance_along(spectrum: Spectrum, component: int) -> float:
     return max(float(along @ along), spectrum.floor**2 / _BELOW_FLOOR) / spectrum.df
 
 
-def _residual_eigenvalues(spectrum: Spectrum, kept: int) -> Array:
-    """The q − kept eigenvalues of the residual covariance outside the kept components."""
-    inside = spectrum.residual_along(kept)
-    products = spectrum.residual_products - inside @ inside.T
+def _noise_eigenvalues(spectrum: Spectrum, kept: int) -> Array:
+    """The q − kept eigenvalues of the noise's covariance outside the kept components."""
+    df = spectrum.df
+    products = spectrum.residual_products_beyond(kept)
     values = np.zeros(spectrum.q - kept)
-    found = _approximate_eigenvalues(products)[::-1][: min(len(values), spectrum.df)]
-    values[: len(found)] = np.maximum(found, spectrum.floor**2 / _BELOW_FLOOR) / spectrum.df
-    return values
+    total = products.trace()
+    if len(products) >= _LARGE_MATRIX and total > spectrum.floor**2:
+        # The variance of the eigenvalues over their squared mean needs none of them.
+        spread = len(values) * (np.sum((products / total) ** 2) - 1 / df) - 1
+        if spread < _AS_GOOD_AS_WHITE:
+            return values + total / df / len(values)
+    found = _approximate_eigenvalues(products)[::-1][: min(len(values), df)]
+    values[: len(found)] = np.maximum(found, spectrum.floor**2 / _BELOW_FLOOR) / df
+    return _population_eigenvalues(values, df)
 
 
 @serial_blas()
 def _approximate_eigenvalues(products: Array) -> Array:
     """Single precision is ample for a quantile, and halves the time for a large matrix."""
     unit = np.abs(products).max(initial=0)
-    if len(products) < _SINGLE_PRECISION_SIZE or not unit:
+    if len(products) < _LARGE_MATRIX or not unit:
         return np.linalg.eigvalsh(products)
     return unit * eigvalsh((products / unit).astype(np.float32), driver="evd").astype(float)
 

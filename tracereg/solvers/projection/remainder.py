@@ -16,12 +16,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import EPS, Array
 from tracereg.solvers.projection.spectrum import Spectrum
 
 # A share of the total below this is lost when the kept part is subtracted.
 LOST_IN_SUBTRACTION = 1e-11
+# The standard deviations below its mean at which a chi-square is as good as zero.
 _FAR_BELOW = 5
+# Noise that is far from white shows along this many components.
+_LEADING = 16
 
 
 @dataclass(frozen=True)
@@ -80,12 +84,11 @@ def remainder(spectrum: Spectrum, kept: int) -> Remainder:
         terms = squares / (spectrum.df + squares)
         concentration = float(np.sum(totals**2)) / total**2
     else:
-        inside = spectrum.residual_along(kept)
-        products = spectrum.residual_products - inside @ inside.T
+        products = spectrum.residual_products_beyond(kept)
         total = max(float(products.trace()), LOST_IN_SUBTRACTION * spectrum.rss[-1]) + squares.sum()
         terms = squares
-        shares = squares[: spectrum.usable - kept] / total
-        crossed = shares @ spectrum.residual_squares_along[kept:] / total
+        shares = squares / total
+        crossed = shares @ _noise_along(spectrum, kept, float(products.trace())) / total
         concentration = float(np.sum((products / total) ** 2) + 2 * crossed + shares @ shares)
     rows = spectrum.k - kept
     n = rows + spectrum.df
@@ -94,6 +97,15 @@ def remainder(spectrum: Spectrum, kept: int) -> Remainder:
     relative_variance = 2 * max(n * concentration - 1, LOST_IN_SUBTRACTION) / ((n - 1) * (n + 2))
     responses = 2 * (1 / relative_variance - 1) / n
     return Remainder(terms, total, df=responses * rows, noise_df=responses * spectrum.df)
+
+
+def _noise_along(spectrum: Spectrum, kept: int, total: float) -> Array:
+    """The residual sum of squares along each remaining component; an average for the late ones."""
+    leading = (
+        column_norms(spectrum.residual_along(min(kept + _LEADING, spectrum.usable), kept)) ** 2
+    )
+    average = max(total - leading.sum(), 0) / max(spectrum.q - kept - len(leading), 1)
+    return np.r_[leading, np.full(len(spectrum.values) - kept - len(leading), average)]
 
 
 def whitened_totals(spectrum: Spectrum, kept: int) -> Array:

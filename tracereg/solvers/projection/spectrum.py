@@ -115,16 +115,21 @@ class Spectrum:
             return 1.0
         return 1 / (1 - min(self.rotated_noise[kept:, kept:].trace(), self.df - 1) / self.df)
 
+    def residual_products_beyond(self, kept: int) -> Array:
+        """Those of the residuals outside the kept components. Never write to them."""
+        if not kept:
+            return self.residual_products
+        inside = self.residual_along(kept)
+        # BLAS is several times slower at the product of a thin matrix with itself.
+        products = inside @ -inside.T
+        products += self.residual_products
+        return products
+
     def residual_along(self, stop: int, start: int = 0) -> Array:
         """The residual rows times right singular vectors of a least-squares fit."""
         if isinstance(self.projection.residual, RowProducts):
             return self._residual[:, : self.k] @ self.left[:, start:stop] / self.values[start:stop]
         return self._residual @ self.right(stop, start)
-
-    @cached_property
-    def residual_squares_along(self) -> Array:
-        """The residual sum of squares along each right singular vector."""
-        return column_norms(self.residual_along(self.usable)) ** 2
 
     def right(self, stop: int, start: int = 0) -> Array:
         """Right singular vectors, made on demand because there may be very many responses."""
