@@ -40,6 +40,7 @@ from tracereg.solvers.noise import learning
 from tracereg.solvers.noise.learning import Request
 from tracereg.solvers.noise.screen import Findings
 from tracereg.solvers.projection import solver
+from tracereg.solvers.projection.preparation import compress, prepare
 from tracereg.solvers.projection.rules import RULES
 
 _DEFAULT_FOLDS = 10
@@ -307,7 +308,7 @@ class _Data:
         """``reread`` is called before the rows are read again, to check that they are unchanged."""
         self.rows = rows
         self.reread = reread
-        self.compressed = solver.compress(rows, as_observed)
+        self.compressed = compress(rows, as_observed)
 
     @cached_property
     def findings(self) -> Findings:
@@ -321,7 +322,7 @@ class _Data:
         options = learning.with_rows_learned(options, request, found, data, rows, as_observed)
         if options.cross_validates or options.serial or options.cov_type != "nonrobust":
             self.reread()
-        prepared = solver.prepare(data, rows, as_observed, options)
+        prepared = prepare(data, rows, as_observed, options)
         options = learning.with_scaling_learned(options, request, found, prepared)
         estimate = solver.fit_prepared(prepared, options)
         return _Fit(options, with_sandwich(estimate, prepared.rows, options.cov_type))

@@ -72,8 +72,8 @@ def _noise(results: RegressionResults) -> Iterator[Line]:
     """What the fit allowed for, in words."""
     options = results.options
     parts = [_BY_RESPONSE[options.scaling]] if options.scaling else []
-    if options.serial:
-        use = ", in errors and tests only" if options.keeps_textbook else ""
+    if options.filter:
+        use = "" if results.serial else ", which the estimate ignores"
         parts.append(f"serial correlation {options.serial:g}{use}")
     elif options.run_length:
         parts.append("neighbouring rows alike")

@@ -1,12 +1,14 @@
 """From what the user asked for, and what the residuals show, to the options of the fit.
 
-================== ================================== ========================================
-The residuals are  With the default rank rule         With a given rank or a named rule
-================== ================================== ========================================
-not white          ``scaling="noise"``                nothing changes
-unequal by row     ``cov_type="HC3"``                 the same
-serial             the filter, ``cov_type="runs"``    the same, but not for the estimate itself
-================== ================================== ========================================
+================== ============================ ==================================
+The residuals are  With the default rank rule   With a given rank or a named rule
+================== ============================ ==================================
+not white          ``scaling="noise"``          nothing changes
+unequal by row     ``cov_type="HC3"``           the same
+serial             ``cov_type="runs"``, filter  the same, but not for the estimate
+================== ============================ ==================================
+
+The filter is held back where it would change what is estimated: see `autoregression`.
 """
 
 from __future__ import annotations
@@ -27,14 +29,17 @@ from tracereg.solvers.noise.autoregression import Neighbours
 from tracereg.solvers.noise.residuals import Residuals
 from tracereg.solvers.noise.screen import Findings
 from tracereg.solvers.projection.calibration import falling
+from tracereg.solvers.projection.preparation import Compressed, Prepared
 from tracereg.solvers.projection.scaling import has_covariance
-from tracereg.solvers.projection.solver import Compressed, Prepared
 
 # The chance that classical noise is taken for any one of the others, in small data.
 _LEVEL = 0.01
 # Below this p-value in a sample, all rows are read, unless the sample leaves no doubt.
 _SUSPECT = 0.01
 _CERTAIN = 1e-9
+# A series that is worth fewer independent rows shows no return to a level. Its filtered fit is one
+# of changes, and can miss the levels by far. Tuned on the series of benchmarks.real_regressions.
+_LEAST_EFFECTIVE_ROWS = 5
 
 CLASSICAL = Findings(unequal=1.0, serial=1.0, kurtosis=1.0)
 
@@ -100,38 +105,46 @@ def with_rows_learned(
     if cov_type == "auto":
         is_unequal = found.unequal < level and projection.df and not options.ridge
         cov_type = "runs" if is_serial else "HC3" if is_unequal else "nonrobust"
-    rho = 0.0 if isinstance(request.serial, bool | str) else request.serial
-    may_filter = projection.df and data.cells is None and not options.ridge
-    if request.serial is True or (request.serial == "auto" and is_serial and may_filter):
-        rho = _correlation(projection, rows, working, is_forced=request.serial is True)
     length = request.run_length or serial.run_length(projection.count)
-    return replace(
+    options = replace(
         options,
         cov_type=cov_type,
         is_learned=request.cov_type == "auto",
-        serial=rho,
-        keeps_textbook=request.serial == "auto" and not _is_default_rule(options),
         run_length=length if cov_type == "runs" else 0,
     )
+    if not isinstance(request.serial, bool | str):
+        return replace(options, serial=request.serial)
+    may_filter = projection.df and data.cells is None and not options.ridge
+    if request.serial is True or (is_serial and may_filter):
+        return _with_filter(options, projection, rows, working, is_forced=request.serial is True)
+    return options
 
 
 @serial_blas()
-def _correlation(
-    projection: Projection, rows: Rows, working: WorkingRule, is_forced: bool
-) -> float:
+def _with_filter(
+    options: Options, projection: Projection, rows: Rows, working: WorkingRule, is_forced: bool
+) -> Options:
     noisy = Residuals.of(projection).columns
     if not (projection.df and len(noisy)):
         raise ValueError("serial=True needs residuals to learn from. Give the correlation itself.")
     neighbours = Neighbours.of(rows, working, noisy)
     rho = neighbours.correlation()
-    return rho if is_forced or neighbours.allow_filter(rho) else 0.0
+    if is_forced:
+        return replace(options, serial=rho)
+    if neighbours.have_lagged_responses():
+        return options
+    if not neighbours.are_exogenous(rho):
+        return replace(options, serial=rho if options.rank_is_free else 0.0, serial_use="rank")
+    effective_rows = projection.count * (1 - rho) / (1 + rho)
+    filters_estimate = _is_default_rule(options) and effective_rows >= _LEAST_EFFECTIVE_ROWS
+    return replace(options, serial=rho, serial_use="estimate" if filters_estimate else "errors")
 
 
 @serial_blas()
 def with_scaling_learned(
     options: Options, request: Request, found: Findings, prepared: Prepared
 ) -> Options:
-    projection = prepared.projection
+    projection = prepared.filtered or prepared.projection
     if request.scaling != "auto":
         return replace(options, scaling=request.scaling)
     level = falling(_LEVEL, projection)

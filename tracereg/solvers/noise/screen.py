@@ -34,6 +34,8 @@ _LEAST_CORRELATION = 0.1
 _SPREAD_FACTOR = 2.0
 _LEAST_EFFECTIVE_ROWS = 30
 _ROWS_FOR_COSINES = 128
+# About three standard errors of the ratio of mean steps, times the root of their number.
+_RATIO_MARGIN = 1.7
 
 
 def _zero() -> Array:
@@ -178,19 +180,22 @@ def stands_for_all(sample: Stretch, projection: Projection) -> bool:
 
 
 def is_sorted_by_a_response(sample: Stretch, width: int) -> bool:
-    """Whether a response only rises or only falls, while the other columns jump about at random.
+    """Whether a response only rises or only falls, while the predictors jump about at random.
 
-    Such rows look serial, and are not. In a random order, two of three rows are turning points.
+    Such rows look serial, and are not. The predictors are then a smooth function of the order
+    plus independent noise, so a step of two rows is no longer than a step of one.
     ``width`` is that of the design.
     """
-    steps = np.sign(np.diff(sample.values, axis=0))
-    is_monotone = np.abs(steps.sum(axis=0)) == np.abs(steps).sum(axis=0)
-    if not (is_monotone & steps.any(axis=0))[width:].any():
-        return False
-    shares = []
-    for column in steps[sample.follows[1:]].T[~is_monotone]:
-        moves = column[column != 0]
-        if len(moves) > 1:
-            shares.append(np.mean(moves[1:] != moves[:-1]))
-    standard_error = np.sqrt(16 / 90 / sample.follows.sum())
-    return not shares or bool(np.median(shares) > 2 / 3 - 3 * standard_error)
+    steps = np.diff(sample.values[:, width:], axis=0)
+    is_monotone = ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)) & steps.any(axis=0)
+    if not (is_monotone.any() and width):
+        return bool(is_monotone.any())
+    design = sample.values[:, :width]
+    # Ranks give skewed columns no more say than others.
+    ranks = np.array([np.searchsorted(np.sort(column), column) for column in design.T]).T
+    in_a_row = sample.follows[1:-1] & sample.follows[2:]
+    by_one = np.abs(ranks[1:-1] - ranks[:-2]) + np.abs(ranks[2:] - ranks[1:-1])
+    by_one = by_one[in_a_row].sum(axis=0) / 2
+    by_two = np.abs(ranks[2:] - ranks[:-2])[in_a_row].sum(axis=0)
+    ratios = by_two[by_one > 0] / by_one[by_one > 0]
+    return not len(ratios) or bool(np.median(ratios) < 1 + _RATIO_MARGIN / np.sqrt(in_a_row.sum()))
