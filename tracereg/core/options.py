@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -21,8 +20,8 @@ class Options:
     design, for the closed form. A vector stands for a diagonal matrix, such as the chances of
     sampling each row. With ``needs_evidence``, a cross-validated fit must beat rank 0 clearly.
     ``scaling``, ``cov_type`` and ``serial`` are the model of the noise that is in force, and
-    ``is_learned`` says that the user left ``cov_type`` to the data. The ``serial`` filter
-    serves the ``serial_use`` and all that follow it in the order estimate, errors, rank.
+    ``is_learned`` says that the user left ``cov_type`` to the data. Without
+    ``filters_estimate``, the serial filter serves only the rank, the errors and the tests.
     """
 
     rank: int | str = "auto"
@@ -48,7 +47,7 @@ class Options:
     cov_type: str = "nonrobust"
     is_learned: bool = False
     serial: float = 0.0
-    serial_use: Literal["estimate", "errors", "rank"] = "estimate"
+    filters_estimate: bool = True
     run_length: int = 0
     needs_evidence: bool = False
 
@@ -64,11 +63,6 @@ class Options:
     def rank_is_free(self) -> bool:
         """Whether the default rule is to choose the rank."""
         return self.rank == "auto" and self.threshold is None
-
-    @property
-    def filter(self) -> float:
-        """The correlation that is taken out of the rows which errors and tests see."""
-        return 0.0 if self.serial_use == "rank" else self.serial
 
     @property
     def scale(self) -> float | None:

@@ -194,7 +194,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
     @property
     def serial(self) -> float:
         """The correlation of neighbouring rows' noise that the estimate allows for, or 0."""
-        return self.options.serial if self.options.serial_use == "estimate" else 0.0
+        return self.options.serial if self.options.filters_estimate else 0.0
 
     @property
     def cov_type(self) -> str:
@@ -453,9 +453,9 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         noise = np.vstack([part.residuals for part in parts])
         noise = weighted(noise, None if modelled.weights is None else 1 / modelled.weights)
         fitted = self.estimate.predict(block)
-        if not self.options.filter:
+        if not self.options.serial:
             return Scheme(resampling.wild(problem, fitted, noise))
-        colour = partial(unfiltered, block=block, rho=self.options.filter)
+        colour = partial(unfiltered, block=block, rho=self.options.serial)
         if block.clusters is not None:  # The user's clusters hold all the dependence.
             return Scheme(resampling.wild(problem, fitted, colour(noise)))
         return Scheme(resampling.wild(problem, fitted, noise, colour))

@@ -72,7 +72,7 @@ def _noise(results: RegressionResults) -> Iterator[Line]:
     """What the fit allowed for, in words."""
     options = results.options
     parts = [_BY_RESPONSE[options.scaling]] if options.scaling else []
-    if options.filter:
+    if options.serial:
         use = "" if results.serial else ", which the estimate ignores"
         parts.append(f"serial correlation {options.serial:g}{use}")
     elif options.run_length:

@@ -51,7 +51,7 @@ SCHEMA = {
     "options": Record(
         Options,
         "rank threshold sigma method shrink maxiter tol mu row_cov column_cov scaling ridge folds "
-        "one_se seed cov_type is_learned serial serial_use run_length robust "
+        "one_se seed cov_type is_learned serial filters_estimate run_length robust "
         "needs_evidence effects bounds",
     ),
     # The design. A reference's path, and an expression's code and states, are run at prediction.

@@ -8,9 +8,8 @@ where D is the design and Ω the rows' correlations. One factor of the rows besi
 gives the filtered fit for every ρ.
 
 The filter keeps the meaning of the coefficients only if a row's noise is unrelated to its
-neighbours' predictors. That fails for rows sorted by a group that the model omits, and is tested by
-adding those predictors to the filtered fit, forwards and backwards. The filter is then used only to
-confirm the rank. With lagged responses, which it would mistake for noise, it is not used at all.
+neighbours' predictors. That fails for lagged responses, and for rows sorted by a group that the
+model omits. It is tested by adding those predictors to the filtered fit, forwards and backwards.
 """
 
 from __future__ import annotations
@@ -35,8 +34,7 @@ from tracereg.solvers.projection.spectrum import decompose
 _DECIMALS = 3
 BOUND = 0.999
 # The level at which neighbours' predictors speak against the filter.
-_NEIGHBOUR_LEVEL = 0.005
-_EXACT = 1e-7
+_NEIGHBOUR_LEVEL = 0.001
 
 
 @dataclass(frozen=True)
@@ -81,13 +79,6 @@ class Neighbours:
         log_det += self.layout.intercept * np.log(fit.weight)
         log_rss = 2 * np.log(np.maximum(fit.residual_norms, np.finfo(float).tiny)).mean()
         return float(fit.df * log_rss + log_det + self.pairs.count * np.log1p(-(rho**2)))
-
-    def have_lagged_responses(self) -> bool:
-        """Whether the predictors of one row hold a response of the row before."""
-        width = self.layout.width
-        columns = np.r_[:width, len(self.first.mean) + width : len(self.pairs.mean)]
-        fit = project(self.pairs.columns(columns), self.layout)
-        return bool(np.any(fit.residual_norms <= _EXACT * fit.response_norms))
 
     def are_exogenous(self, rho: float) -> bool:
         width = len(self.first.mean)

@@ -8,7 +8,7 @@ unequal by row     ``cov_type="HC3"``           the same
 serial             ``cov_type="runs"``, filter  the same, but not for the estimate
 ================== ============================ ==================================
 
-The filter is held back where it would change what is estimated: see `autoregression`.
+The filter is not used where it would change what is estimated: see `autoregression`.
 """
 
 from __future__ import annotations
@@ -131,13 +131,11 @@ def _with_filter(
     rho = neighbours.correlation()
     if is_forced:
         return replace(options, serial=rho)
-    if neighbours.have_lagged_responses():
-        return options
     if not neighbours.are_exogenous(rho):
-        return replace(options, serial=rho if options.rank_is_free else 0.0, serial_use="rank")
+        return options
     effective_rows = projection.count * (1 - rho) / (1 + rho)
     filters_estimate = _is_default_rule(options) and effective_rows >= _LEAST_EFFECTIVE_ROWS
-    return replace(options, serial=rho, serial_use="estimate" if filters_estimate else "errors")
+    return replace(options, serial=rho, filters_estimate=filters_estimate)
 
 
 @serial_blas()

@@ -45,8 +45,8 @@ def as_modelled(rows: Rows, working: WorkingRule, options: Options) -> Rows:
     The rows stay where they are, so that they keep their labels.
     """
     runs = max(len(rows) // options.run_length, 2) if options.run_length else 0
-    last_rows = seams(rows, working) if options.filter else {}
-    change = partial(_as_modelled, working, options.filter, last_rows, runs, len(rows))
+    last_rows = seams(rows, working) if options.serial else {}
+    change = partial(_as_modelled, working, options.serial, last_rows, runs, len(rows))
     return change(rows) if isinstance(rows, Block) else _Changed(rows, change, runs)
 
 

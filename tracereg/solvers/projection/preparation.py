@@ -54,27 +54,20 @@ class Prepared(NamedTuple):
 def prepare(data: Compressed, rows: Rows, working: WorkingRule, options: Options) -> Prepared:
     if data.cells is not None:
         data.cells.check(options)
-    if not options.serial or options.serial_use == "estimate":
-        return _prepare(data, rows, working, options)
-    filtered = _prepare(data, rows, working, replace(options, serial_use="estimate"))
-    if options.serial_use == "errors":
-        return Prepared(data, filtered.rows, data.projection, filtered.projection)
-    return _prepare(data, rows, working, options)._replace(filtered=filtered.projection)
-
-
-def _prepare(data: Compressed, rows: Rows, working: WorkingRule, options: Options) -> Prepared:
     projection = data.projection
     clusters = 0 if options.run_length else rows.group_count("clusters")
     are_alike = options.cov_type == "nonrobust" and not clusters
-    if are_alike and not (options.filter or options.cross_validates):
+    if are_alike and not (options.serial or options.cross_validates):
         return Prepared(data, rows, projection)
     rows = serial.as_modelled(rows, data.projected(working), options)
-    if options.filter:
+    if options.serial:
         projection = passes.project_rows(rows, as_observed).projection
-        log_weight = projection.log_weight + serial.log_jacobian(options.filter, len(rows))
+        log_weight = projection.log_weight + serial.log_jacobian(options.serial, len(rows))
         projection = replace(projection, log_weight=log_weight)
     if not (are_alike or options.ridge or 0 < clusters < passes.FEWEST_CLUSTERS):
         projection = replace(projection, row_covariance=row_covariance(projection, rows))
     if clusters >= passes.FEWEST_CLUSTERS:
         projection = passes.with_clusters(projection, rows, as_observed)
+    if options.serial and not options.filters_estimate:
+        return Prepared(data, rows, data.projection, filtered=projection)
     return Prepared(data, rows, projection)

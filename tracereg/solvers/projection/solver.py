@@ -78,16 +78,19 @@ def fit_prepared(
             spectrum = decompose(projection, options.scaling, float(options.ridge or 0))
         else:
             spectrum = decompose(projection, options.scaling, tuning.penalty, tuning.adapted)
-        choice = _choose(spectrum, options, tuning)
         if filtered is not None and options.rank_is_free:
-            choice = _confirmed(choice, spectrum, filtered, options)
+            # Series that merely wander look related in their levels, but not once filtered.
+            tested = calibrated(decompose(filtered, options.scaling), options.sigma)
+            choice = at_rank(spectrum.values, tested.rank)
+        else:
+            choice = _choose(spectrum, options, tuning)
         is_soft = tuning is not None and tuning.soft
         components = assembly.leading(spectrum, data.projection, choice.rank, is_soft)
         if data.cells is not None:
             warm = None if start is None else start.matrix
             components = data.cells.refit(components, options, warm)
         estimate = assembly.assemble(spectrum, choice, components, options, tuning, prepared)
-        if filtered is not None and options.serial_use == "errors":
+        if filtered is not None:
             return assembly.with_filtered_errors(estimate, filtered, options)
         return estimate
 
@@ -97,16 +100,6 @@ def _tune(rows: Rows, projection: Projection, options: Options) -> Tuning:
     is_testable = options.needs_evidence and not are_grouped
     pvalue = global_pvalue(projection, rows) if is_testable else np.nan
     return tune(projection, passes.folds(rows, as_observed, options, projection), options, pvalue)
-
-
-def _confirmed(
-    choice: Choice, spectrum: Spectrum, filtered: Projection, options: Options
-) -> Choice:
-    """Series that merely wander look related in their levels, but not once they are filtered."""
-    rank = calibrated(decompose(filtered, options.scaling), options.sigma).rank
-    if options.serial_use == "rank" and rank >= choice.rank:
-        return choice
-    return at_rank(spectrum.values, rank)
 
 
 def _choose(spectrum: Spectrum, options: Options, tuning: Tuning | None) -> Choice:
