@@ -291,3 +291,21 @@ def test_a_term_that_is_constant_within_strata_has_no_pvalue(data):
     table = tr.rsc("y1 + y2 ~ feed + a", data).fit().anova("terms", 99, strata="cow")
     assert table.pvalue.isna().tolist() == [True, False, True]
     assert "Constant within the strata" in str(table)
+
+
+@pytest.mark.parametrize("rank", ["auto", 0])
+def test_compare_ranks_says_what_fit_would_give(series, rank):
+    model = tr.rsc("cols('y*') ~ .", series)
+    for rule, row in model.fit(rank).compare_ranks().iterrows():
+        assert model.fit(rule).rank == model.fit(threshold=row.threshold).rank == row["rank"], rule
+
+
+def test_runs_are_short_unless_dependence_reaches_far(rng):
+    def runs(Y, X):
+        return RRR(Y, X).fit().estimate.detail.clusters
+
+    X = autoregressive(rng, 400, 3, 0.5)
+    brief = [runs(autoregressive(rng, 400, 6, 0.3), X) for _ in range(10)]
+    levels = (np.repeat(rng.standard_normal((10, 6)), 40, axis=0) for _ in range(10))
+    lasting = [runs(level + 2 * rng.standard_normal((400, 6)), X) for level in levels]
+    assert max(lasting) < 20 < 40 < np.median(brief)

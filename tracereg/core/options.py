@@ -20,7 +20,7 @@ class Options:
     design, for the closed form. A vector stands for a diagonal matrix, such as the chances of
     sampling each row. With ``needs_evidence``, a cross-validated fit must beat rank 0 clearly.
     ``scaling``, ``cov_type`` and ``serial`` are the model of the noise that is in force, and
-    ``is_learned`` says that the user left ``cov_type`` to the data. Without
+    ``learned`` names those of them that the user left to the data. Without
     ``filters_estimate``, the serial filter serves only the rank, the errors and the tests.
     """
 
@@ -45,7 +45,7 @@ class Options:
     one_se: bool = False
     seed: int = 0
     cov_type: str = "nonrobust"
-    is_learned: bool = False
+    learned: tuple[str, ...] = ()
     serial: float = 0.0
     filters_estimate: bool = True
     run_length: int = 0

@@ -51,6 +51,8 @@ class RegressionDetail:
         Whether the predictors stand in for an intercept.
     overall_pvalue
         Of the test that the predictors explain nothing, if the rank is 0.
+    unfiltered
+        The projection that the named rules see, if a learned filter has changed ``projection``.
     """
 
     centre: Array
@@ -73,6 +75,7 @@ class RegressionDetail:
     clusters: int = 0
     spans_constant: bool = False
     overall_pvalue: float = np.nan
+    unfiltered: Projection | None = None
 
     def predict(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array:
         """Through the factors where they are smaller than their product."""
@@ -119,4 +122,4 @@ class RegressionDetail:
             return self
         if projection.count > len(projection.mean) and projection.by_cluster is None:
             return self
-        return replace(self, projection=None)
+        return replace(self, projection=None, unfiltered=None)

@@ -322,6 +322,8 @@ class _Data:
         options = learning.with_rows_learned(options, request, found, data, rows, as_observed)
         if options.cross_validates or options.serial or options.cov_type != "nonrobust":
             self.reread()
+        if options.run_length and not request.run_length:
+            options = learning.with_shorter_runs(options, data, rows, as_observed)
         prepared = prepare(data, rows, as_observed, options)
         options = learning.with_scaling_learned(options, request, found, prepared)
         estimate = solver.fit_prepared(prepared, options)

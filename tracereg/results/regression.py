@@ -36,6 +36,7 @@ from tracereg.results.labelling import Labeller, components, labels_of
 from tracereg.results.prediction import Prediction
 from tracereg.results.regression_plots import residual_plot, triplot
 from tracereg.results.regression_summary import describe
+from tracereg.solvers.noise.learning import default_scaling
 from tracereg.solvers.noise.serial import as_modelled, unfiltered
 from tracereg.solvers.projection import passes, solver
 from tracereg.solvers.projection.crossval import tune
@@ -413,24 +414,35 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         )
 
     def compare_ranks(self, progress: bool = True) -> pd.DataFrame:
-        """The rank that each rule gives the least-squares fit, where the rule applies.
+        """The rank that ``fit`` would give with each rule that applies, and without ridge.
 
         Returns
         -------
         DataFrame
             Indexed by rule, with its ``rank`` and a ``threshold`` that gives that rank.
         """
-        projection = self._projection("compare_ranks()")
-        spectrum = decompose(projection, self.options.scaling)
+        modelled = self._projection("compare_ranks()")
+        projection = self._detail.unfiltered or modelled
+        options = replace(self.options, ridge=None, progress=progress)
+        own_scaling = options.scaling
+        if "scaling" in options.learned and options.sigma is None:
+            if projection.df and not (options.rank_is_free and not self.ridge):
+                own_scaling = default_scaling(modelled)
+            options = replace(options, scaling=None)
+        spectrum = decompose(projection, options.scaling)
         choices = {
-            name: rule.choose(spectrum, self.options.sigma)
+            name: rule.choose(spectrum, options.sigma)
             for name, rule in RULES.items()
-            if rule.applies(projection.df, self.options.sigma)
+            if rule.applies(projection.df, options.sigma)
         }
+        if "auto" in choices and (own_scaling != options.scaling or modelled is not projection):
+            rank = RULES["auto"].choose(decompose(modelled, own_scaling), options.sigma).rank
+            choices["auto"] = at_rank(spectrum.values, rank)
         if self.rows is not None and self.nobs > 2:
-            options = replace(self.options, rank="cv", ridge=None, progress=progress)
-            rows = self._modelled("compare_ranks()")
-            folds = passes.folds(rows, as_observed, options, projection)
+            options = replace(options, rank="cv")
+            folds = passes.folds(
+                self._modelled("compare_ranks()"), as_observed, options, projection
+            )
             choices["cv"] = at_rank(spectrum.values, tune(projection, folds, options).rank)
         columns = {
             "rank": [choice.rank for choice in choices.values()],

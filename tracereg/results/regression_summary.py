@@ -81,10 +81,7 @@ def _noise(results: RegressionResults) -> Iterator[Line]:
         parts.append("dependent within clusters")
     elif options.cov_type.startswith("HC"):
         parts.append("unequal by row")
-    if not parts:
-        is_tested = options.is_learned and options.rank_is_free and results.df_resid
-        parts = ["white, with independent rows" + ("" if is_tested else " (assumed)")]
-    yield Line("Noise", "; ".join(parts))
+    yield Line("Noise", "; ".join(parts) or "taken as white, with independent rows")
     if options.cov_type != "nonrobust" and results.estimate.detail.covariance is not None:
         runs = f"clustered in {results.estimate.detail.clusters} runs of neighbouring rows"
         kinds = {"cluster": "clustered", "runs": runs}

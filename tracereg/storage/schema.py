@@ -51,7 +51,7 @@ SCHEMA = {
     "options": Record(
         Options,
         "rank threshold sigma method shrink maxiter tol mu row_cov column_cov scaling ridge folds "
-        "one_se seed cov_type is_learned serial filters_estimate run_length robust "
+        "one_se seed cov_type learned serial filters_estimate run_length robust "
         "needs_evidence effects bounds",
     ),
     # The design. A reference's path, and an expression's code and states, are run at prediction.
@@ -89,7 +89,7 @@ SCHEMA = {
         RegressionDetail,
         "centre level covariate_weights span responses unpenalised holes noise_df is_wide ridge "
         "penalties shrinkage folds shares covariance projection robust_variances clusters "
-        "spans_constant overall_pvalue",
+        "spans_constant overall_pvalue unfiltered",
     ),
     "shares": Record(Shares, "by_covariates by_response of_responses of_predictors deviations"),
     "covariance": Record(

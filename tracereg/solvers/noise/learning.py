@@ -16,20 +16,24 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from math import ceil
 from operator import add
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from tracereg.core.options import Options
 from tracereg.core.rows import Rows
 from tracereg.core.solver import WorkingRule
+from tracereg.linalg.arrays import Array
 from tracereg.linalg.projection import Projection
 from tracereg.linalg.threads import serial_blas
 from tracereg.solvers.noise import responses, screen, serial
 from tracereg.solvers.noise.autoregression import Neighbours
-from tracereg.solvers.noise.residuals import Residuals
+from tracereg.solvers.noise.residuals import Residuals, row_covariance
 from tracereg.solvers.noise.screen import Findings
 from tracereg.solvers.projection.calibration import falling
-from tracereg.solvers.projection.preparation import Compressed, Prepared
+from tracereg.solvers.projection.preparation import Compressed, Prepared, prepare
 from tracereg.solvers.projection.scaling import has_covariance
 
 # The chance that classical noise is taken for any one of the others, in small data.
@@ -40,6 +44,8 @@ _CERTAIN = 1e-9
 # A series that is worth fewer independent rows shows no return to a level. Its filtered fit is one
 # of changes, and can miss the levels by far. Tuned on the series of benchmarks.real_regressions.
 _LEAST_EFFECTIVE_ROWS = 5
+_ENOUGH_RUNS = 30
+_SHARE_KEPT = 0.8
 
 CLASSICAL = Findings(unequal=1.0, serial=1.0, kurtosis=1.0)
 
@@ -100,7 +106,9 @@ def with_rows_learned(
 ) -> Options:
     projection = data.projection
     level = falling(_LEVEL, projection)
-    is_serial = found.serial < level if request.serial == "auto" else bool(request.serial)
+    is_serial = bool(found.serial < level) if request.serial == "auto" else bool(request.serial)
+    if not projection.df or options.ridge:  # Runs would serve only as folds.
+        is_serial &= not (rows.group_count("fold_groups") or rows.splits)
     cov_type = request.cov_type
     if cov_type == "auto":
         is_unequal = found.unequal < level and projection.df and not options.ridge
@@ -109,7 +117,7 @@ def with_rows_learned(
     options = replace(
         options,
         cov_type=cov_type,
-        is_learned=request.cov_type == "auto",
+        learned=tuple(name for name, value in request._asdict().items() if value == "auto"),
         run_length=length if cov_type == "runs" else 0,
     )
     if not isinstance(request.serial, bool | str):
@@ -145,14 +153,49 @@ def with_scaling_learned(
     projection = prepared.filtered or prepared.projection
     if request.scaling != "auto":
         return replace(options, scaling=request.scaling)
-    level = falling(_LEVEL, projection)
     scaling = None
     if options.needs_evidence or (options.rank_is_free and options.ridge):
-        scaling = "standardize" if responses.equal_spread_pvalue(projection) < level else None
-    elif _is_default_rule(options) and responses.white_pvalue(projection, found.kurtosis) < level:
-        can_whiten = has_covariance(projection) and prepared.data.cells is None
-        scaling = "noise" if can_whiten else "standardize"
+        is_unequal = responses.equal_spread_pvalue(projection) < falling(_LEVEL, projection)
+        scaling = "standardize" if is_unequal else None
+    elif _is_default_rule(options):
+        scaling = default_scaling(projection, found.kurtosis)
+    if scaling and prepared.data.cells is not None:
+        scaling = "standardize"
     return replace(options, scaling=scaling)
+
+
+def default_scaling(projection: Projection, kurtosis: float = 1.0) -> str | None:
+    if responses.white_pvalue(projection, kurtosis) >= falling(_LEVEL, projection):
+        return None
+    return "noise" if has_covariance(projection) else "standardize"
+
+
+@serial_blas()
+def with_shorter_runs(
+    options: Options, data: Compressed, rows: Rows, working: WorkingRule
+) -> Options:
+    """Few runs make errors noisy. So they are cut short where that loses little of the variance of
+    the mean, and of the slopes."""
+    if len(rows) >= _ENOUGH_RUNS * options.run_length or options.ridge:
+        return options
+    plain = replace(options, cov_type="nonrobust", filters_estimate=True)
+    projection = prepare(data, rows, working, plain).projection
+
+    def variances(length: int) -> Array:
+        runs = serial.as_modelled(
+            rows, data.projected(working), replace(options, run_length=length)
+        )
+        covariance = row_covariance(projection, runs)
+        if covariance is None:
+            return np.zeros(2)
+        return np.array([covariance[0, 0], covariance[1:, 1:].trace()])
+
+    in_long_runs = variances(options.run_length)
+    for divisor in (4, 2):
+        length = max(ceil(options.run_length / divisor), 2)
+        if in_long_runs.any() and np.all(variances(length) >= _SHARE_KEPT * in_long_runs):
+            return replace(options, run_length=min(length, options.run_length))
+    return options
 
 
 def _is_default_rule(options: Options) -> bool:

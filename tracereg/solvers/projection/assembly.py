@@ -95,6 +95,7 @@ def assemble(
         shares=goodness.shares(spectrum, data.projection, components),
         covariance=covariance,
         projection=projection if cells is None else None,
+        unfiltered=data.projection if options.serial and "serial" in options.learned else None,
         spans_constant=goodness.predictors_span_constant(data.projection),
         overall_pvalue=np.nan if rank else _overall_pvalue(spectrum, tuning, prepared.filtered),
     )
@@ -152,7 +153,7 @@ def _covariance(spectrum: Spectrum, components: Components, options: Options) ->
         weights = spectrum.scaling.weights(spectrum.right(rank) * components.signs)
     optimism = spectrum.optimism(rank)
     through = r_factor(spectrum.residual_along(rank) * components.signs * optimism) @ loadings.T
-    predicts_by_rows = options.is_learned or options.cov_type == "runs"
+    predicts_by_rows = "cov_type" in options.learned or options.cov_type == "runs"
     return Covariance(
         basis=Basis.of(projection, spectrum.left[:, :rank]),
         weights=weights * optimism,
