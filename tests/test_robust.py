@@ -43,7 +43,9 @@ def test_spoiled_rows_cost_no_more_than_their_loss(rng, kind, share):
     assert robust < 1.2 * oracle
 
 
-@pytest.mark.parametrize("shape", [(8, 1, 2), (60, 6, 5), (3000, 3, 1), (40, 3, 300), (25, 40, 6)])
+@pytest.mark.parametrize(
+    "shape", [(4, 1, 2), (6, 2, 2), (60, 6, 5), (3000, 3, 1), (40, 3, 300), (25, 40, 6)]
+)
 def test_clean_data_seldom_lose_a_row(rng, shape):
     fits = [RRR(*simulate(rng, *shape, 1)[:2]).fit(robust=True) for _ in range(12)]
     assert sum(fit.row_weights.all() for fit in fits) >= 9
@@ -77,6 +79,8 @@ def test_presences_of_a_rare_species_are_no_outliers(rng):
     Y, X, _ = simulate(rng, 100)
     Y[:, 0] = 20 * (np.arange(100) % 10 == 0)
     assert RRR(Y, X).fit(robust=True).row_weights[::10].mean() >= 0.9
+    Y[5, 0] = 9999
+    assert RRR(Y, X).fit(robust=True).row_weights[5] == 0
 
 
 def test_an_exact_fit_is_found_behind_its_outliers(rng):

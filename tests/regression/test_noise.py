@@ -149,13 +149,13 @@ def test_the_filter_is_nlmes_generalized_least_squares():
 
 
 @given(st.floats(-0.95, 0.95), st.booleans(), st.integers(0, 100))
-def test_the_filter_is_weighted_least_squares_on_the_innovations(rho, intercept, seed):
+def test_the_filter_is_generalized_least_squares_with_weights(rho, intercept, seed):
     rng = np.random.default_rng(seed)
     Y, X, _ = simulate(rng, 20, 3, 2)
     weights = rng.random(20) + 0.5
     operator = np.eye(20) - rho * np.eye(20, k=-1)
     operator[0, 0] = np.sqrt(1 - rho**2)
-    operator *= np.sqrt(weights)[:, None]
+    operator *= np.sqrt(weights)
     design = np.c_[np.ones((20, int(intercept))), X]
     expected = np.linalg.lstsq(operator @ design, operator @ Y, rcond=None)[0]
     model = RRR(Y, X[:, 1:], X[:, :1], intercept=intercept, weights=weights)
@@ -177,13 +177,56 @@ def test_rows_sorted_by_a_response_are_not_serial(rng, responses):
     assert_allclose(RRR(Y[order], X[order]).fit().bse, RRR(Y, X).fit().bse)
 
 
-def test_rows_sorted_by_an_omitted_group_keep_their_slopes(rng):
-    level = np.repeat(rng.standard_normal((12, 1)), 40, axis=0)
-    X = level + rng.standard_normal((480, 1))
-    Y = 3 * level + rng.standard_normal((480, 1))
-    results = RRR(Y, X).fit()
-    assert (results.serial, results.cov_type) == (0, "runs")
-    assert_allclose(results.params, reduced_rank(Y, X, 1))
+@pytest.mark.parametrize("by", [["group", "y"], ["is_high"], ["total"]])
+def test_rows_sorted_in_other_ways_by_their_outcome_are_not_serial(rng, by):
+    data = pd.DataFrame(rng.standard_normal((500, 4)), columns=list("abyz"))
+    data["y"] += 0.4 * data.a
+    data = data.assign(group=np.arange(500) % 3, is_high=data.y > 0.5, total=data.y + data.z)
+    fits = (tr.rsc("y + z ~ a + b", x).fit() for x in (data, data.sort_values(by, kind="stable")))
+    assert_allclose(*(fit.bse for fit in fits))
+
+
+def test_a_lagged_response_is_not_taken_for_noise(rng):
+    y = lfilter([1], [1, -0.5, -0.4], rng.standard_normal(400))
+    data = pd.DataFrame({"y": y}, pd.date_range("2000", periods=400))
+    data.iloc[100] = np.nan
+    model = tr.rsc("y ~ lag(y)", data)
+    assert model.fit().cov_type == "runs"
+    assert_allclose(model.fit().params, model.fit(1, **CLASSICAL).params)
+
+
+def test_a_random_walk_keeps_its_levels_and_gains_no_rank(rng):
+    found = []
+    for _ in range(30):
+        X, E = rng.standard_normal((2, 150, 2)).cumsum(axis=1)
+        related = RRR(2 * X + E, X)
+        found.append([RRR(E, X).fit().rank > 0, related.fit().rsquared / related.fit(2).rsquared])
+    false, fit = np.mean(found, axis=0)
+    assert false <= 0.1
+    assert fit > 0.95
+
+
+def test_each_unit_of_a_panel_is_a_series_of_its_own(rng):
+    X, E = (autoregressive(rng, 20, 20, 0.7).T.reshape(2, 200).T for _ in range(2))
+    index = pd.MultiIndex.from_product([list("abcdefghij"), pd.date_range("2000", periods=20)])
+    panel = as_frame(X + E, X, index)
+    results = tr.rsc("y0 + y1 ~ x0 + x1", panel).fit()
+    renamed = panel.rename(index={"a": "z"}).swaplevel().sample(frac=1)
+    assert_allclose(tr.rsc("y0 + y1 ~ x0 + x1", renamed).fit().bse, results.bse)
+    by_groups = RRR(X + E, X).fit(2, groups=np.arange(200) // 20, serial=results.serial)
+    assert_allclose(by_groups.params, results.params)
+
+
+def test_full_rank_errors_do_not_depend_on_another_responses_unit(rng):
+    Y, X, _ = simulate(rng, responses=3)
+    plain, loud = (RRR(Y * [unit, 1, 1], X).fit(3, cov_type="HC3") for unit in (1, 1e8))
+    assert_allclose(loud.bse.iloc[:, 1:], plain.bse.iloc[:, 1:], rtol=1e-5)
+
+
+def test_a_dask_series_out_of_order_is_refused(series):
+    lazy = dd.from_pandas(series.sample(frac=1, random_state=0), npartitions=2, sort=False)
+    with pytest.raises(ValueError, match="Sort the Dask frame"):
+        tr.rsc("cols('y*') ~ .", lazy).fit()
 
 
 @pytest.mark.parametrize("rank", ["auto", 1])

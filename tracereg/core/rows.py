@@ -66,8 +66,8 @@ class Block:
     variances of whole observations. ``cell_weights`` multiply them for single responses, and are 0
     where a response is missing. ``clusters`` number the groups of dependent rows, and
     ``fold_groups`` the groups that stay in one fold, unless ``splits`` give the folds outright.
-    ``start`` is the position of the first row among those of all partitions. ``times`` put the
-    rows in order, if they are not in it already.
+    ``start`` is the position of the first row among those of all partitions. ``times`` rank the
+    rows of a time index, within the units of a panel that ``series`` numbers.
     """
 
     intercept: bool
@@ -85,6 +85,7 @@ class Block:
     splits: tuple[Split, ...] = ()
     start: int = 0
     times: Indices | None = None
+    series: Indices | None = None
 
     @classmethod
     def of_cells(cls, shape: tuple[int, int], row: Indices, column: Indices) -> Block:
@@ -115,7 +116,9 @@ class Block:
     @cached_property
     def order(self) -> Indices | None:
         """The positions of the rows from the first in time to the last; None if they are so."""
-        return None if self.times is None else np.argsort(self.times)
+        if self.times is None or (np.diff(self.times) >= 0).all():
+            return None
+        return np.argsort(self.times)
 
     @property
     def row_codes(self) -> Indices:
@@ -149,6 +152,7 @@ class Block:
             fold_groups=taken(self.fold_groups),
             splits=(),
             times=taken(self.times),
+            series=taken(self.series),
         )
 
     def with_groups(self, grouping: Grouping, codes: Indices) -> Block:

@@ -256,4 +256,6 @@ def names_a_column(value: object) -> bool:
 
 def check_groups(levels: pd.Index) -> None:
     if len(levels) < 2:
-        raise ValueError(f"At least two groups are needed, but every row is in {levels[0]!r}.")
+        raise ValueError(
+            f"At least two groups are needed, but every row is in {levels.tolist()[0]!r}."
+        )

@@ -26,19 +26,25 @@ def time_level(index: pd.Index) -> int | None:
     return max((number for number, level in enumerate(levels) if is_time(level)), default=None)
 
 
-def time_ranks(index: pd.Index) -> Indices | None:
-    """Each row's place by time, within the units that any other levels of the index name.
+class Timing(NamedTuple):
+    """Each row's place by unit and then by time, and its unit if the index has other levels."""
 
-    It is None if the rows are to be taken as they come: they are in that order already, or the
-    index has no times, or it does not tell the rows apart.
-    """
+    ranks: Indices | None = None
+    units: Indices | None = None
+
+
+def timing_of(index: pd.Index) -> Timing:
+    """There is none if the index has no times, or does not tell the rows apart."""
     level = time_level(index)
     if level is None or not index.is_unique:
-        return None
-    others = [number for number in range(index.nlevels) if number != level]
-    keys = [pd.factorize(index.get_level_values(x), sort=True)[0] for x in [level, *others]]
-    order = np.lexsort(keys)
-    return None if (np.diff(order) == 1).all() else np.argsort(order)
+        return Timing()
+    if index.nlevels == 1 and index.is_monotonic_increasing:
+        return Timing(np.arange(len(index)))
+    times = pd.factorize(index.get_level_values(level), sort=True)[0]
+    if not isinstance(index, pd.MultiIndex):
+        return Timing(times)
+    units = index.droplevel(level).factorize(sort=True)[0]
+    return Timing(np.argsort(np.lexsort([times, units])), units)
 
 
 class Lag(NamedTuple):
@@ -82,7 +88,7 @@ def _lagged_partition(
     lags: Mapping[str, Lag], before: pd.DataFrame, piece: pd.DataFrame
 ) -> pd.DataFrame:
     frame = _after(before, piece)
-    if time_ranks(frame.index) is not None:
+    if is_time(frame.index) and not frame.index.is_monotonic_increasing:
         raise ValueError("On Dask, lag() needs rows that are sorted by time.")
     return with_lags(as_table(frame), lags).frame.iloc[len(before) :]
 

@@ -14,7 +14,7 @@ Its mean square is added to the variance: see `Doubt`.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -204,6 +204,16 @@ class Covariance:
         through_loadings = self.along_loadings(self.along_loadings(noise_cov).T)
         cov = np.kron(noise_cov, inside @ inside.T) + np.kron(through_loadings, outside @ outside.T)
         return np.asarray(cov, float)
+
+    def with_residuals_of(self, projection: Projection) -> Covariance:
+        """For the leverages and residuals of another full-rank fit, and nothing else."""
+        return replace(
+            self,
+            basis=Basis.of(projection),
+            noise=projection.residual_norms[None] ** 2 / projection.df,
+            full=projection.response,
+            response_mean=projection.mean[projection.layout.width :],
+        )
 
     def residuals(self, coordinates: Array, response: Array) -> Array:
         return response - self.response_mean - coordinates[:, 1:] @ self.full

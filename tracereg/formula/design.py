@@ -12,7 +12,7 @@ from tracereg.arguments import listing
 from tracereg.core.rows import Block
 from tracereg.data.rows import Axis, MemoryRows
 from tracereg.data.table import Role, Table, Tables
-from tracereg.data.time import Lag, time_ranks
+from tracereg.data.time import Lag, Timing, timing_of
 from tracereg.data.values import factorize
 from tracereg.formula.coding import Coding, Part, columns_read
 from tracereg.formula.expression import Expression
@@ -125,6 +125,8 @@ class Design:
             predictors = columns("predictors")
             height = predictors.width if row is None else len(row.labels)
             width = len(self.names("response") if column is None else column.labels)
+        index = first.take(kept).index
+        timing = timing_of(index) if "response" in tables else Timing()
         block = Block(
             intercept=self.intercept,
             shape=(height, width),
@@ -135,11 +137,12 @@ class Design:
             column=None if column is None else column.codes,
             offset=columns("offset").dense().sum(axis=1) if "offset" in tables else None,
             weights=columns("weights").dense()[:, 0] if "weights" in tables else None,
-            times=time_ranks(first.take(kept).index) if "response" in tables else None,
+            times=timing.ranks,
+            series=timing.units,
         )
         rows = MemoryRows(
             block=block,
-            index=first.take(kept).index,
+            index=index,
             given=len(first),
             kept=kept,
             dropped=len(first) - count,

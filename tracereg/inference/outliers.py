@@ -10,7 +10,8 @@ Last
     admit those with remote predictors whose errors are not outlying, unless together they move the
     fit further than chance would (Hausman's test). A cluster of them can do that with small errors.
 
-A response that is constant in half of its rows, such as a rare species, cannot show an outlier.
+A response that is constant in half of its rows, such as a rare species, has no ordinary error.
+A value there is an outlier only if it is 30 times as far from that constant as the others are.
 """
 
 from __future__ import annotations
@@ -33,6 +34,8 @@ from tracereg.linalg.arrays import Array, Mask, row_squares
 from tracereg.linalg.whitening import orthonormalizer
 
 _MOST_ROUNDS = 10
+_FEWEST_FOR_CENTRE = 12
+_WILD = 30
 _HAUSMAN_LEVEL = 0.01
 # The folds that stand in for a formula for the errors of prediction.
 _FOLDS = 5
@@ -47,22 +50,34 @@ def trusted(solver: Solver[D], block: Block, options: Options) -> Mask:
     search = _Search(solver, block, options, response.spreads)
     core, remote = distances.centre(distances.standardized(block.design.dense()).values)
     kept = core & ~remote & ~distances.centre(response.values).remote
-    if 2 * kept.sum() < len(block):
+    if 2 * kept.sum() < len(block) or len(block) < _FEWEST_FOR_CENTRE:
         kept[:] = True
         remote[:] = False
 
-    trial = search.fit(kept, start=None)
-    seen = {kept.tobytes()}
+    allowed = ~_wild_among_rare(block, response.spreads)
+    trial = search.fit(kept & allowed, start=None)
+    seen = {trial.kept.tobytes()}
     while len(seen) < _MOST_ROUNDS:
-        kept = trial.agreeing & (~remote | trial.beyond_span | trial.kept)
+        kept = allowed & trial.agreeing & (~remote | trial.beyond_span | trial.kept)
         if kept.tobytes() in seen:
             break
         seen.add(kept.tobytes())
         trial = search.fit(kept, trial.estimate)
-    if (trial.agreeing == kept).all():
+    with_remote = allowed & trial.agreeing
+    if (with_remote == kept).all() or trial.is_moved_by(search.fit(with_remote, trial.estimate)):
         return kept
-    with_remote = search.fit(trial.agreeing, trial.estimate)
-    return kept if trial.is_moved_by(with_remote) else trial.agreeing
+    return with_remote
+
+
+def _wild_among_rare(block: Block, spreads: Array) -> Mask:
+    """The rows with a value far beyond the other unusual ones of a response that has no spread."""
+    wild = np.zeros(len(block), bool)
+    if block.column is None:
+        for values in block.response.array().T[spreads == 0]:
+            steps = np.abs(values - np.nanmedian(values))
+            if np.any(steps > 0):
+                wild |= steps > _WILD * np.median(steps[steps > 0])
+    return wild
 
 
 def _standardized_response(block: Block) -> distances.Standardized:
@@ -155,7 +170,11 @@ class _Trial(Generic[D]):
         return ~distances.outlying(self.errors / np.where(sizes > 0, sizes, 1.0), self.kept)
 
     def is_moved_by(self, larger: _Trial[D]) -> bool:
-        """Under the null hypothesis, the mean square of a change is the fall in the variance."""
+        """Hausman's test of the changes in the fitted values of the rows kept.
+
+        If the further rows are sound, each squared change is on average the fall in the variance.
+        In units of the noise, these falls sum to the degrees of freedom of the test.
+        """
         if self.variances is None or larger.variances is None:
             return False
         changes = self.in_noise_units(self.search.telling(larger.means - self.means))
@@ -165,5 +184,8 @@ class _Trial(Generic[D]):
         dimensions = max(float(np.nansum(before - after)), changes.shape[1])
         whitener = distances.whitening(self.errors, self.kept)
         if whitener is not None:
+            # The whitener gives the errors a sum of squares of 1, where a variance of 1 is wanted.
             changes = changes @ whitener * np.sqrt(len(changes))
-        return bool(special.chdtrc(dimensions, np.sum(changes**2)) < _HAUSMAN_LEVEL)
+        noise_df = max(self.estimate.noise.df_resid, 1) * changes.shape[1]
+        pvalue = special.fdtrc(dimensions, noise_df, np.sum(changes**2) / dimensions)
+        return bool(pvalue < _HAUSMAN_LEVEL)

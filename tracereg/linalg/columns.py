@@ -78,11 +78,11 @@ class Selected:
 
 @dataclass(frozen=True, eq=False)
 class Towards:
-    """``start + step * (end - start)``."""
+    """``start + step * (end - start)``, with a step for each row."""
 
     start: Columns
     end: Columns
-    step: float
+    steps: Array
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -94,7 +94,7 @@ class Towards:
             for columns in (self.start, self.end)
         )
         values -= start
-        values *= self.step
+        values *= self.steps[rows, None]
         values += start
         return values
 
@@ -116,7 +116,7 @@ def _narrowed(block: ColumnBlock, span: slice) -> ColumnBlock:
     if isinstance(block, Selected):
         return Selected(_narrowed(block.block, span), block.rows)
     if isinstance(block, Towards):
-        return Towards(block.start.narrowed(span), block.end.narrowed(span), block.step)
+        return Towards(block.start.narrowed(span), block.end.narrowed(span), block.steps)
     return block[:][:, span]
 
 
@@ -147,9 +147,9 @@ class Columns:
         """The rows at these positions."""
         return Columns(tuple(Selected(block, rows) for block in self.blocks), len(rows))
 
-    def towards(self, end: Columns, step: float) -> Columns:
-        """``self + step * (end - self)``."""
-        return Columns((Towards(self, end, step),), self.length)
+    def towards(self, end: Columns, steps: Array) -> Columns:
+        """``self + steps * (end - self)``."""
+        return Columns((Towards(self, end, steps),), self.length)
 
     def compact(self) -> Columns:
         """The same columns, holding no rows but their own."""

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from tracereg.arguments import check_size
-from tracereg.linalg.arrays import EPS, Array, Indices
+from tracereg.linalg.arrays import EPS, Array
 from tracereg.linalg.columns import COPY_WORK, Columns, chunks
 from tracereg.linalg.threads import parallel_map, pieces, serial_blas
 
@@ -47,10 +47,6 @@ class Factor:
         """The factor of the raw cross-products, for a model without an intercept."""
         zero = np.zeros_like(self.mean)
         return replace(self, mean=zero, root=triangularize(self.about(zero)))
-
-    def columns(self, positions: Indices) -> Factor:
-        """The factor of these columns."""
-        return replace(self, mean=self.mean[positions], root=triangularize(self.root[:, positions]))
 
     def about(self, centre: Array) -> Array:
         """Rows with the cross-products of the data about another centre."""

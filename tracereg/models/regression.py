@@ -265,7 +265,7 @@ class ReducedRankRegression(Model):
         projection = self._data.compressed.projection
         if options.ridge or projection.df < projection.count / 2:
             return replace(options, scaling="standardize")
-        return Options(rank=min(self._design.shape), robust=options.robust)
+        return Options(rank=min(self._design.shape), scaling="standardize", robust=options.robust)
 
 
 rsc = ReducedRankRegression.from_formula

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tracereg.arguments import listing
+from tracereg.core.options import Options
 from tracereg.core.rows import Block
 from tracereg.data.rows import MemoryRows
 from tracereg.data.types import UserData
@@ -50,7 +51,7 @@ def anova_table(
     coding: Coding,
     rows: MemoryRows,
     rank: int,
-    cov_type: str,
+    options: Options,
     by: str | None,
     strata: UserData,
     permutations: int,
@@ -59,7 +60,7 @@ def anova_table(
 ) -> pd.DataFrame:
     hypotheses = _hypotheses(spectrum, coding, rank, by)
     codes = None if strata is None else pd.factorize(rows.group_labels(strata))[0]
-    shuffle, shuffling = _shuffle(rows.block, cov_type, codes, rng)
+    shuffle, shuffling = _shuffle(rows.block, options.cov_type, codes, rng)
     with blas_for(spectrum.k):
         table = anova(spectrum, rows.block, [*hypotheses.values()], shuffle, permutations, progress)
     names = list(hypotheses)
@@ -67,6 +68,8 @@ def anova_table(
     table.pvalue[:-1][[name in unmoved for name in names]] = np.nan
     labelled = AnovaFrame(table._asdict(), pd.Index([*hypotheses, "Residual"]))
     notes = [f"{_TESTS[by]}, in the full-rank fit; {permutations:,} {shuffling}."]
+    if options.serial:
+        notes.append(f"The rows are filtered for a serial correlation of {options.serial:g}.")
     if by == "margin" and (left_out := [x for x in coding.term_names if x not in hypotheses]):
         notes.append(f"Inside an interaction, so not tested: {listing(left_out)}.")
     if aliased := [name for name, hypothesis in hypotheses.items() if not hypothesis.df]:

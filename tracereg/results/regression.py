@@ -185,7 +185,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
     def _sample_size(self) -> int:
         return self.nobs * self._detail.responses
 
-    # The model of the noise. Passing these three to `fit` repeats it.
+    # The model of the noise. Passing these three and the rank to `fit` repeats the estimate.
 
     @property
     def scaling(self) -> str | None:
@@ -331,6 +331,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
     def get_influence(self) -> pd.DataFrame:
         """The weight of each training row on the full-rank fit, from which any rank is cut.
 
+        Where the estimate allows for `serial` correlation, the rows are the filtered ones.
+
         Returns
         -------
         DataFrame
@@ -339,6 +341,10 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         """
         covariance = self._covariance("influence")
         rows = self._modelled_in_memory("get_influence()")
+        if self.options.serial and not self.serial:
+            assert self._detail.unfiltered is not None
+            covariance = covariance.with_residuals_of(self._detail.unfiltered)
+            rows = self._trusted(self._training("get_influence()").in_memory("get_influence()"))
         return pd.DataFrame(influence(covariance, rows.block), rows.index)
 
     # Tests and comparisons
@@ -405,7 +411,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             coding=self.design["predictors"],
             rows=rows,
             rank=self.rank,
-            cov_type=self.cov_type,
+            options=self.options,
             by=by,
             strata=strata,
             permutations=check_integer("permutations", permutations, 0),
@@ -467,7 +473,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         fitted = self.estimate.predict(block)
         if not self.options.serial:
             return Scheme(resampling.wild(problem, fitted, noise))
-        colour = partial(unfiltered, block=block, rho=self.options.serial)
+        colour = partial(unfiltered, block=block, options=self.options)
         if block.clusters is not None:  # The user's clusters hold all the dependence.
             return Scheme(resampling.wild(problem, fitted, colour(noise)))
         return Scheme(resampling.wild(problem, fitted, noise, colour))

@@ -79,7 +79,7 @@ SCHEMA = {
     "block": Record(
         Block,
         "intercept shape response covariates predictors row column offset weights cell_weights "
-        "clusters fold_groups splits times",
+        "clusters fold_groups splits times series",
     ),
     "columns": Record(Columns, "blocks length"),
     "product": Record(Product, "factors contrasts"),

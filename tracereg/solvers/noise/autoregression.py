@@ -2,30 +2,32 @@
 
 ρ maximises the restricted likelihood, summed over the responses: it minimises
 
-    df · mean_j log RSS_j(ρ) + log det(D'Ω⁻¹D) + (n − 1) log(1 − ρ²),
+    df · mean_j log RSS_j(ρ) + log det(D'Ω⁻¹D) + log det Ω,
 
-where D is the design and Ω the rows' correlations. One factor of the rows beside their predecessors
-gives the filtered fit for every ρ.
+where D is the weighted design and Ω the rows' correlations. One factor of the weighted rows beside
+their predecessors gives the filtered fit for every ρ.
 
 The filter keeps the meaning of the coefficients only if a row's noise is unrelated to its
-neighbours' predictors. That fails for lagged responses, and for rows sorted by a group that the
-model omits. It is tested by adding those predictors to the filtered fit, forwards and backwards.
+neighbours' predictors. That fails for lagged responses, and for rows sorted by a response or by an
+omitted group. It is tested by adding those predictors to the filtered fit, forwards and backwards.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
 
 from tracereg.core.options import Options
 from tracereg.core.rows import Block, Rows
-from tracereg.core.solver import WorkingRule, as_observed
-from tracereg.linalg.arrays import Array, Indices
+from tracereg.core.solver import WorkingRule
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.columns import Columns, chunks
 from tracereg.linalg.factor import Factor, compress, merge, triangularize
-from tracereg.linalg.projection import Layout, project
+from tracereg.linalg.projection import Layout, Projection, project
 from tracereg.solvers.noise import serial
+from tracereg.solvers.noise.residuals import Residuals
 from tracereg.solvers.noise.stretches import examined_columns
 from tracereg.solvers.projection.remainder import remainder
 from tracereg.solvers.projection.spectrum import decompose
@@ -33,31 +35,28 @@ from tracereg.solvers.projection.spectrum import decompose
 # ρ is rounded to this many decimals, so that the figure in the summary repeats the fit.
 _DECIMALS = 3
 BOUND = 0.999
-# The level at which neighbours' predictors speak against the filter.
-_NEIGHBOUR_LEVEL = 0.001
 
 
 @dataclass(frozen=True)
 class Neighbours:
-    """The factor of all rows but the first beside their predecessors, and that of the first."""
+    """The factor of the rows beside their predecessors, and that of the rows which have none.
 
-    layout: Layout
+    A row has the ``width`` columns of the design, which begin with the intercept's, and then the
+    responses. It is multiplied by the root of its weight.
+    """
+
+    width: int
     pairs: Factor
-    first: Factor
+    starts: Factor
 
     @classmethod
-    def of(cls, rows: Rows, working: WorkingRule, responses: Indices) -> Neighbours:
-        """``responses`` are positions among the examined columns."""
+    def of(cls, rows: Rows, working: WorkingRule, options: Options, fit: Residuals) -> Neighbours:
         rows = serial.as_modelled(rows, working, Options())
-        seams = serial.seams(rows, as_observed)
-        whole = rows.reduce(partial(_compress, seams), Neighbours.merged)
-        columns = np.r_[np.arange(rows.layout.width), responses]
-        twice = np.r_[columns, len(whole.first.mean) + columns]
-        return cls(rows.layout, whole.pairs.columns(twice), whole.first.columns(columns))
+        return rows.reduce(partial(_compress, fit, options, serial.seams(rows)), Neighbours.merged)
 
     def merged(self, other: Neighbours) -> Neighbours:
         pairs = merge([self.pairs, other.pairs])
-        return Neighbours(self.layout, pairs, merge([self.first, other.first]))
+        return Neighbours(self.width, pairs, merge([self.starts, other.starts]))
 
     def correlation(self) -> float:
         from scipy.optimize import minimize_scalar  # Slower to import than most fits are to run.
@@ -66,58 +65,60 @@ class Neighbours:
         return round(float(found.x), _DECIMALS)
 
     def _deviance(self, rho: float) -> float:
-        weight = (1 - rho) / (1 + rho)
-        filtered = Factor(
-            count=self.pairs.count,
-            weight=self.pairs.weight * weight,
-            log_weight=0.0,
-            mean=_filter(self.pairs.mean, rho),
-            root=triangularize(_filter(self.pairs.root, rho) * np.sqrt(weight)),
-        )
-        fit = project(merge([filtered, self.first]), self.layout)
+        current, previous = np.hsplit(_rows_of(self.pairs), 2)
+        filtered = (current - rho * previous) / np.sqrt(1 - rho**2)
+        rows = np.vstack([filtered, _rows_of(self.starts)])
+        fit = _project(rows, self.pairs.count + self.starts.count, 0, self.width)
         log_det = 2 * np.log(np.abs(fit.design[:, fit.kept].diagonal())).sum()
-        log_det += self.layout.intercept * np.log(fit.weight)
         log_rss = 2 * np.log(np.maximum(fit.residual_norms, np.finfo(float).tiny)).mean()
         return float(fit.df * log_rss + log_det + self.pairs.count * np.log1p(-(rho**2)))
 
-    def are_exogenous(self, rho: float) -> bool:
-        width = len(self.first.mean)
-        backwards = self.pairs.columns(np.roll(np.arange(2 * width), width))
-        pvalues = (self._neighbour_test(pairs, rho) for pairs in (self.pairs, backwards))
-        return all(pvalue > _NEIGHBOUR_LEVEL for pvalue in pvalues)
+    def exogeneity_pvalue(self, rho: float) -> float:
+        """The lesser of the two tests'."""
+        current, previous = np.hsplit(_rows_of(self.pairs), 2)
+        forwards = self._neighbour_test(current - rho * previous, previous)
+        return min(forwards, self._neighbour_test(previous - rho * current, current))
 
-    def _neighbour_test(self, pairs: Factor, rho: float) -> float:
-        width = self.layout.width
-
-        def with_neighbours(values: Array) -> Array:
-            filtered = _filter(values, rho)
-            neighbours = values[..., filtered.shape[-1] :][..., :width]
-            return np.concatenate([filtered[..., :width], neighbours, filtered[..., width:]], -1)
-
-        root = triangularize(with_neighbours(pairs.root))
-        factor = replace(pairs, mean=with_neighbours(pairs.mean), root=root)
-        fit = project(factor, Layout(self.layout.intercept, covariates=width, predictors=width))
+    def _neighbour_test(self, filtered: Array, neighbours: Array) -> float:
+        design, response = np.hsplit(filtered, [self.width])
+        rows = np.hstack([design, neighbours[:, : self.width], response])
+        fit = _project(rows, self.pairs.count, self.width, self.width)
         if not (fit.rank and fit.df):
             # Neighbours add nothing to a trend. Without residuals, nothing can be told.
             return float(fit.df > 0)
         return remainder(decompose(fit, "standardize"), kept=0).pvalue
 
 
-def _filter(pairs: Array, rho: float) -> Array:
-    current, previous = np.split(pairs, 2, axis=-1)
-    return previous + (current - previous) / (1 - rho)
+def _rows_of(factor: Factor) -> Array:
+    """A few rows with the cross-products of all."""
+    return factor.about(np.zeros_like(factor.mean))
 
 
-def _compress(seams: dict[int, Array], block: Block) -> Neighbours:
-    current = examined_columns(block.design, block.response)
-    if not len(block):
-        return Neighbours(block.layout, compress(current.beside(current)), compress(current))
-    before = serial.predecessors(block, seams)
-    pairs = current.beside(examined_columns(before.rows.design, before.rows.response))
-    others = np.delete(np.arange(len(block)), before.first)
-    weights = np.ones(len(block)) if block.weights is None else block.weights
-    return Neighbours(
-        layout=block.layout,
-        pairs=compress(pairs.take(others), weights[others]),
-        first=compress(current.take(before.first), weights[before.first]),
-    )
+def _project(rows: Array, count: int, covariates: int, predictors: int) -> Projection:
+    zero = np.zeros(rows.shape[1])
+    factor = Factor(count, weight=count, log_weight=0.0, mean=zero, root=triangularize(rows))
+    return project(factor, Layout(False, covariates, predictors))
+
+
+def _compress(
+    fit: Residuals, options: Options, last_rows: serial.Seams, block: Block
+) -> Neighbours:
+    before = serial.predecessors(block, options, last_rows)
+    width = block.layout.width
+    columns = np.r_[:width, fit.columns]
+    centre = np.r_[fit.basis.centre, fit.mean]
+
+    def weighted_rows(source: Block, roots: Array, some: slice) -> Array:
+        values = examined_columns(source.design, source.response).read(some)[:, columns] - centre
+        ones = np.ones((len(values), int(block.intercept)))
+        return np.hstack([ones, values]) * roots[some, None]
+
+    def of_chunk(some: slice) -> Neighbours:
+        current = weighted_rows(block, before.roots, some)
+        previous = weighted_rows(before.rows, before.earlier_roots, some)
+        starts = before.starts[some]
+        pairs = compress(Columns.of(np.hstack([current, previous])[~starts]))
+        return Neighbours(block.intercept + width, pairs, compress(Columns.of(current[starts])))
+
+    spans = chunks(max(len(block), 1), len(columns), least=16 * len(columns))
+    return reduce(Neighbours.merged, map(of_chunk, spans))

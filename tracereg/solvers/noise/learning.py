@@ -1,14 +1,17 @@
 """From what the user asked for, and what the residuals show, to the options of the fit.
 
-================== ============================ ==================================
-The residuals are  With the default rank rule   With a given rank or a named rule
-================== ============================ ==================================
-not white          ``scaling="noise"``          nothing changes
-unequal by row     ``cov_type="HC3"``           the same
-serial             ``cov_type="runs"``, filter  the same, but not for the estimate
-================== ============================ ==================================
+============================================ ===========================================
+The residuals are                            The fit gets
+============================================ ===========================================
+not white                                    ``scaling="noise"``, under the default rule
+unequal by row                               ``cov_type="HC3"``
+serial only because the rows were sorted     nothing more
+serial, and tied to neighbours' predictors   ``cov_type="runs"``
+serial otherwise                             that, and the filter
+============================================ ===========================================
 
-The filter is not used where it would change what is estimated: see `autoregression`.
+The filter always serves the errors, the tests and the default rule. It serves the estimate only
+under that rule, and only if the series is long enough to return to its level.
 """
 
 from __future__ import annotations
@@ -23,7 +26,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tracereg.core.options import Options
-from tracereg.core.rows import Rows
+from tracereg.core.rows import Block, Rows
 from tracereg.core.solver import WorkingRule
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.projection import Projection
@@ -31,7 +34,7 @@ from tracereg.linalg.threads import serial_blas
 from tracereg.solvers.noise import responses, screen, serial
 from tracereg.solvers.noise.autoregression import Neighbours
 from tracereg.solvers.noise.residuals import Residuals, row_covariance
-from tracereg.solvers.noise.screen import Findings
+from tracereg.solvers.noise.screen import Findings, Sums
 from tracereg.solvers.projection.calibration import falling
 from tracereg.solvers.projection.preparation import Compressed, Prepared, prepare
 from tracereg.solvers.projection.scaling import has_covariance
@@ -41,6 +44,10 @@ _LEVEL = 0.01
 # Below this p-value in a sample, all rows are read, unless the sample leaves no doubt.
 _SUSPECT = 0.01
 _CERTAIN = 1e-9
+# The levels at which neighbours' predictors show that rows which may be sorted are so, and that any
+# others should not be filtered.
+_SORTED_LEVEL = 0.02
+_EXOGENEITY_LEVEL = 0.001
 # A series that is worth fewer independent rows shows no return to a level. Its filtered fit is one
 # of changes, and can miss the levels by far. Tuned on the series of benchmarks.real_regressions.
 _LEAST_EFFECTIVE_ROWS = 5
@@ -72,21 +79,25 @@ def examine(
     standardized = fit.standardized(sample)
     effective = screen.effective_responses(standardized.residuals)
     sums = screen.sums_of(fit, standardized, sample.follows)
-    found = screen.findings(sums, effective)
-    is_sorted = screen.is_sorted_by_a_response(sample, projection.layout.width)
-    if is_sorted:
-        found = found._replace(serial=1.0)
-    if sample.is_whole or found.serial < _CERTAIN:
-        return found
-    is_clear = found.unequal < _CERTAIN or (
-        found.unequal > _SUSPECT and screen.stands_for_all(sample, projection)
-    )
-    if is_clear and found.serial > _SUSPECT:
-        return found
+    width = projection.layout.width
+    is_sorted = screen.has_monotone_response(sample, width) and screen.may_be_sorted(sample, width)
+
+    def judged(sums: Sums, margin: float = 1.0) -> Findings:
+        found = screen.findings(sums, effective, margin)
+        return found._replace(serial=1.0) if is_sorted else found
+
+    if sample.is_whole:
+        return judged(sums)
+    # The margins make it rare for the sample to decide otherwise than all rows would.
+    strict = judged(sums, margin=2.0)
+    lenient = judged(sums, margin=0.5)
+    is_alike = lenient.unequal > _SUSPECT and screen.stands_for_all(sample, projection)
+    knows_variances = strict.unequal < _CERTAIN or is_alike
+    knows_order = strict.serial < _CERTAIN or lenient.serial > _SUSPECT
+    if knows_variances and knows_order:
+        return strict
     before_reading()
-    sums = rows.reduce(partial(screen.sums_of_block, fit, data.projected(working)), add)
-    found = screen.findings(sums, effective)
-    return found._replace(serial=1.0) if is_sorted else found
+    return judged(rows.reduce(partial(screen.sums_of_block, fit, data.projected(working)), add))
 
 
 def needs_examining(request: Request, options: Options) -> bool:
@@ -96,6 +107,7 @@ def needs_examining(request: Request, options: Options) -> bool:
     return request.cov_type == "auto" or request.serial == "auto"
 
 
+@serial_blas()
 def with_rows_learned(
     options: Options,
     request: Request,
@@ -109,41 +121,52 @@ def with_rows_learned(
     is_serial = bool(found.serial < level) if request.serial == "auto" else bool(request.serial)
     if not projection.df or options.ridge:  # Runs would serve only as folds.
         is_serial &= not (rows.group_count("fold_groups") or rows.splits)
-    cov_type = request.cov_type
-    if cov_type == "auto":
-        is_unequal = found.unequal < level and projection.df and not options.ridge
-        cov_type = "runs" if is_serial else "HC3" if is_unequal else "nonrobust"
-    length = request.run_length or serial.run_length(projection.count)
-    options = replace(
-        options,
-        cov_type=cov_type,
-        learned=tuple(name for name, value in request._asdict().items() if value == "auto"),
-        run_length=length if cov_type == "runs" else 0,
-    )
+    if is_serial and data.sample.were_sorted and not isinstance(rows, Block):
+        raise ValueError(
+            "The rows are serially correlated, but not in the order of their time index. Sort the "
+            "Dask frame by it, or pass serial=False."
+        )
+    is_unequal = found.unequal < level and projection.df and not options.ridge
+    learned = tuple(name for name, value in request._asdict().items() if value == "auto")
+
+    def with_errors(for_auto: str) -> Options:
+        cov_type = for_auto if request.cov_type == "auto" else request.cov_type
+        length = request.run_length or serial.run_length(projection.count)
+        length *= cov_type == "runs"
+        return replace(options, cov_type=cov_type, run_length=length, learned=learned)
+
+    independent = with_errors("HC3" if is_unequal else "nonrobust")
+    dependent = with_errors("runs")
     if not isinstance(request.serial, bool | str):
-        return replace(options, serial=request.serial)
-    may_filter = projection.df and data.cells is None and not options.ridge
-    if request.serial is True or (is_serial and may_filter):
-        return _with_filter(options, projection, rows, working, is_forced=request.serial is True)
-    return options
+        return replace(dependent if is_serial else independent, serial=request.serial)
+    if request.serial is True:
+        return replace(dependent, serial=_neighbours(data, rows, working, dependent).correlation())
+    if not is_serial:
+        return independent
+    if not projection.df or data.cells is not None or options.ridge:
+        return dependent
 
-
-@serial_blas()
-def _with_filter(
-    options: Options, projection: Projection, rows: Rows, working: WorkingRule, is_forced: bool
-) -> Options:
-    noisy = Residuals.of(projection).columns
-    if not (projection.df and len(noisy)):
-        raise ValueError("serial=True needs residuals to learn from. Give the correlation itself.")
-    neighbours = Neighbours.of(rows, working, noisy)
+    neighbours = _neighbours(data, rows, working, dependent)
     rho = neighbours.correlation()
-    if is_forced:
-        return replace(options, serial=rho)
-    if not neighbours.are_exogenous(rho):
-        return options
+    pvalue = neighbours.exogeneity_pvalue(rho)
+    if pvalue < _SORTED_LEVEL and screen.may_be_sorted(data.sample, projection.layout.width):
+        return independent
+    if pvalue < _EXOGENEITY_LEVEL:
+        return dependent
     effective_rows = projection.count * (1 - rho) / (1 + rho)
     filters_estimate = _is_default_rule(options) and effective_rows >= _LEAST_EFFECTIVE_ROWS
-    return replace(options, serial=rho, filters_estimate=filters_estimate)
+    return replace(dependent, serial=rho, filters_estimate=filters_estimate)
+
+
+def _neighbours(data: Compressed, rows: Rows, working: WorkingRule, options: Options) -> Neighbours:
+    fit = Residuals.of(data.projection)
+    if data.projection.df and len(fit.columns):
+        neighbours = Neighbours.of(rows, working, options, fit)
+        if neighbours.pairs.count:
+            return neighbours
+    raise ValueError(
+        "serial=True needs residuals, and neighbouring rows within any groups, to learn from."
+    )
 
 
 @serial_blas()

@@ -130,32 +130,33 @@ def effective_responses(residuals: Array) -> float:
     return float(np.clip(1 / max(mean_cosine, 1e-12), 1, residuals.shape[1]))
 
 
-def findings(sums: Sums, responses: float) -> Findings:
-    """``responses`` is their effective number."""
+def findings(sums: Sums, responses: float, margin: float = 1.0) -> Findings:
+    """``responses`` is their effective number. ``margin`` scales the size that matters."""
     kurtosis = sums.size_squares / sums.count / (1 + 2 / responses)
-    return Findings(_unequal(sums, responses), _serial(sums), kurtosis)
+    unequal = _unequal(sums, responses, _LEAST_VARIANCE_RATIO**margin)
+    return Findings(unequal, _serial(sums, _LEAST_CORRELATION * margin), kurtosis)
 
 
-def _unequal(sums: Sums, responses: float) -> float:
+def _unequal(sums: Sums, responses: float, least: float) -> float:
     present = sums.influence_squares > 0
     ratios = sums.sandwich[present] / sums.influence[present, None]
     df = np.outer(
         sums.influence[present] ** 2 / sums.influence_squares[present], np.ones(ratios.shape[1])
     )
     df[:, -1] *= responses
-    matters = (ratios > _LEAST_VARIANCE_RATIO) | (ratios < 1 / _LEAST_VARIANCE_RATIO)
+    matters = (ratios > least) | (ratios < 1 / least)
     # The cube root of a chi-square is close to normal (Wilson and Hilferty).
     variances = 2 / (9 * df)
     scores = np.abs(np.cbrt(ratios) - 1 + variances) / np.sqrt(variances)
     return _least_pvalue(scores * matters, np.inf)
 
 
-def _serial(sums: Sums) -> float:
+def _serial(sums: Sums, least: float) -> float:
     if sums.pairs < 3 or not sums.pair_shares:
         return 1.0
     variances = (sums.lagged_squares - sums.lagged**2 / sums.pairs) * sums.pairs / (sums.pairs - 1)
     scores = divide_or_zero(np.abs(sums.lagged), np.sqrt(np.maximum(variances, 0)))
-    matters = np.abs(sums.lagged) > _LEAST_CORRELATION * sums.pair_shares
+    matters = np.abs(sums.lagged) > least * sums.pair_shares
     return _least_pvalue((scores * matters)[None], sums.pairs - 1)
 
 
@@ -179,17 +180,20 @@ def stands_for_all(sample: Stretch, projection: Projection) -> bool:
     return bool(np.all(is_right & (totals**2 > _LEAST_EFFECTIVE_ROWS * np.sum(shares**2, axis=0))))
 
 
-def is_sorted_by_a_response(sample: Stretch, width: int) -> bool:
-    """Whether a response only rises or only falls, while the predictors jump about at random.
-
-    Such rows look serial, and are not. The predictors are then a smooth function of the order
-    plus independent noise, so a step of two rows is no longer than a step of one.
-    ``width`` is that of the design.
-    """
+def has_monotone_response(sample: Stretch, width: int) -> bool:
+    """``width`` is that of the design."""
     steps = np.diff(sample.values[:, width:], axis=0)
-    is_monotone = ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)) & steps.any(axis=0)
-    if not (is_monotone.any() and width):
-        return bool(is_monotone.any())
+    return bool(np.any(((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)) & steps.any(axis=0)))
+
+
+def may_be_sorted(sample: Stretch, width: int) -> bool:
+    """Whether the rows could be independent ones that were sorted, which makes them look serial.
+
+    They then have no time index, and their predictors are a smooth function of the order plus
+    independent noise, so that a step of two rows is no longer than a step of one.
+    """
+    if sample.have_times or not width:
+        return not sample.have_times
     design = sample.values[:, :width]
     # Ranks give skewed columns no more say than others.
     ranks = np.array([np.searchsorted(np.sort(column), column) for column in design.T]).T
@@ -198,4 +202,8 @@ def is_sorted_by_a_response(sample: Stretch, width: int) -> bool:
     by_one = by_one[in_a_row].sum(axis=0) / 2
     by_two = np.abs(ranks[2:] - ranks[:-2])[in_a_row].sum(axis=0)
     ratios = by_two[by_one > 0] / by_one[by_one > 0]
-    return not len(ratios) or bool(np.median(ratios) < 1 + _RATIO_MARGIN / np.sqrt(in_a_row.sum()))
+    if not len(ratios):
+        return True
+    return bool(
+        np.quantile(ratios, 0.5, method="lower") < 1 + _RATIO_MARGIN / np.sqrt(in_a_row.sum())
+    )

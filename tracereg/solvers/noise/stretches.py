@@ -28,12 +28,18 @@ _RUN = 16
 
 class Stretch(NamedTuple):
     """``values`` has ``[Z X]`` and the `examined` responses. ``follows`` marks each row that comes
-    straight after the one above it, and ``is_whole`` says that no row was skipped."""
+    straight after the one above it.
+
+    A sample ``is_whole`` if no row was skipped. Its rows may ``have_times``, and ``were_sorted`` by
+    them if they came in another order.
+    """
 
     values: Array
     weights: Array
     follows: Mask
-    is_whole: bool
+    is_whole: bool = False
+    have_times: bool = False
+    were_sorted: bool = False
 
 
 def _strips(responses: int) -> list[slice]:
@@ -65,7 +71,9 @@ def stretches(block: Block, asked: Working, part: slice = slice(None)) -> Iterat
         rows = some if order is None else order[some]
         values = columns.read(some) if order is None else columns.take(order[some]).dense()
         weights = np.ones(len(values)) if asked.weights is None else asked.weights[rows]
-        yield Stretch(values, weights, np.arange(len(values)) > 0, is_whole=False)
+        yield Stretch(
+            values, weights, _follows(block, np.arange(some.start, some.stop), some.start)
+        )
 
 
 def sum_over_stretches(job: Callable[[Stretch], T], none: T, block: Block, asked: Working) -> T:
@@ -91,9 +99,20 @@ def sample(block: Block, asked: Working) -> Stretch:
     return Stretch(
         values=columns.take(rows).read(slice(None)),
         weights=np.ones(len(rows)) if asked.weights is None else asked.weights[rows],
-        follows=np.diff(ranks, prepend=-1) == 1,
+        follows=_follows(block, ranks, before=-1),
         is_whole=len(rows) == len(block),
+        have_times=block.times is not None,
+        were_sorted=order is not None,
     )
+
+
+def _follows(block: Block, ranks: Indices, before: int) -> Mask:
+    """Of the rows at these places in the order, given the place ``before`` the first."""
+    follows = np.diff(ranks, prepend=before) == 1
+    if block.series is not None:
+        units = block.series[ranks if block.order is None else block.order[ranks]]
+        follows[1:] &= units[1:] == units[:-1]
+    return follows
 
 
 def merge_samples(first: Stretch, second: Stretch) -> Stretch:
@@ -103,11 +122,18 @@ def merge_samples(first: Stretch, second: Stretch) -> Stretch:
     follows = np.r_[first.follows, second.follows]
     if not first.is_whole and len(second.values):
         follows[len(first.values)] = False
-    if len(values) <= 2 * _sample_size(values.shape[1]):
-        return Stretch(values, weights, follows, first.is_whole and second.is_whole)
-    follows[::_RUN] = False
-    kept = np.arange(len(values)) // _RUN % 2 == 0
-    return Stretch(values[kept], weights[kept], follows[kept], is_whole=False)
+    kept = np.ones(len(values), bool)
+    if len(values) > 2 * _sample_size(values.shape[1]):
+        follows[::_RUN] = False
+        kept = np.arange(len(values)) // _RUN % 2 == 0
+    return Stretch(
+        values=values[kept],
+        weights=weights[kept],
+        follows=follows[kept],
+        is_whole=first.is_whole and second.is_whole and bool(kept.all()),
+        have_times=first.have_times or second.have_times,
+        were_sorted=first.were_sorted or second.were_sorted,
+    )
 
 
 def _sample_size(width: int) -> int:

@@ -14,7 +14,7 @@ from tracereg.estimates.regression import RegressionDetail
 from tracereg.linalg.aliasing import Aliases, aliases, column_norms, shifted
 from tracereg.linalg.arrays import divide_or_zero
 from tracereg.linalg.lowrank import component_signs
-from tracereg.linalg.projection import Projection
+from tracereg.linalg.projection import Projection, RowProducts
 from tracereg.linalg.whitening import r_factor
 from tracereg.solvers.projection import calibration, goodness
 from tracereg.solvers.projection.crossval import Tuning, shrinkage
@@ -148,15 +148,23 @@ def _covariance(spectrum: Spectrum, components: Components, options: Options) ->
         return None
     loadings = components.matrix.right
     rank = loadings.shape[1]
-    weights = loadings
     if spectrum.scaling_name:
         weights = spectrum.scaling.weights(spectrum.right(rank) * components.signs)
-    optimism = spectrum.optimism(rank)
-    through = r_factor(spectrum.residual_along(rank) * components.signs * optimism) @ loadings.T
+    else:
+        # Rounding puts a little of the loudest response into every component, and with it too much
+        # of that response's noise. Orthogonality takes it out again.
+        axes, triangle = np.linalg.qr(loadings)
+        weights = axes * np.sign(triangle.diagonal())
+    weights = weights * spectrum.optimism(rank)
+    if isinstance(projection.residual, RowProducts):
+        along = spectrum.residual_along(rank) * components.signs
+    else:
+        along = projection.residual @ weights
+    through = r_factor(along) @ loadings.T
     predicts_by_rows = "cov_type" in options.learned or options.cov_type == "runs"
     return Covariance(
         basis=Basis.of(projection, spectrum.left[:, :rank]),
-        weights=weights * optimism,
+        weights=weights,
         loadings=loadings,
         noise=np.stack([projection.residual_norms, column_norms(through)]) ** 2 / projection.df,
         full=projection.response,
@@ -167,7 +175,8 @@ def _covariance(spectrum: Spectrum, components: Components, options: Options) ->
 
 
 def _doubt(spectrum: Spectrum, rank: int, options: Options) -> Doubt | None:
-    """Rank 0 is a failure to find anything, and so claims nothing about what was cut."""
+    """Rank 0 is a failure to find anything, and no evidence that the slopes are small. So there all
+    that was cut counts as signal."""
     is_chosen = isinstance(options.rank, str) and options.threshold is None
     if not (is_chosen and rank < spectrum.usable and spectrum.has_noise):
         return None

@@ -59,10 +59,11 @@ def prepare(data: Compressed, rows: Rows, working: WorkingRule, options: Options
     are_alike = options.cov_type == "nonrobust" and not clusters
     if are_alike and not (options.serial or options.cross_validates):
         return Prepared(data, rows, projection)
+    observed = rows
     rows = serial.as_modelled(rows, data.projected(working), options)
     if options.serial:
         projection = passes.project_rows(rows, as_observed).projection
-        log_weight = projection.log_weight + serial.log_jacobian(options.serial, len(rows))
+        log_weight = data.projection.log_weight + serial.log_weight_gained(observed, options)
         projection = replace(projection, log_weight=log_weight)
     if not (are_alike or options.ridge or 0 < clusters < passes.FEWEST_CLUSTERS):
         projection = replace(projection, row_covariance=row_covariance(projection, rows))
