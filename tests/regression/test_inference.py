@@ -82,13 +82,14 @@ def test_cooks_distance_follows_deletion(rng):
     variances = np.sum((Y - with_constant(X) @ whole) ** 2, axis=0) / 143
     changes = [np.sum((with_constant(X) @ (params - whole)) ** 2, axis=0) for params in left_out]
     cooks = RRR(Y, X).fit(2).get_influence()["cooks_distance"]
-    assert_allclose(cooks, np.mean(changes / variances, axis=1) / 7)
+    assert_allclose(cooks, np.sum(changes, axis=1) / variances.sum() / 7)
 
 
-@pytest.mark.parametrize("rank", [0, 1, 6])
-def test_influence_sees_a_miskeyed_predictor_at_any_rank(rank):
+@pytest.mark.parametrize("rank", [0, 1, 6, "auto"])
+@pytest.mark.parametrize("month", ["May", "Nov"])
+def test_influence_sees_a_miskeyed_value_at_any_rank(rank, month):
     sea = tr.datasets.elnino()
-    sea.loc[1971, "May"] *= 10
+    sea.loc[1971, month] *= 10
     with pytest.warns(tr.DominantRowWarning):
         results = RRR(sea.loc[:, "Jul":], sea.loc[:, :"Jun"]).fit(rank)
     assert results.get_influence().cooks_distance.idxmax() == 1971

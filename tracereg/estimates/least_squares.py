@@ -29,6 +29,9 @@ from tracereg.linalg.threads import serial_blas
 
 # A row with 1 − leverage below this is fitted exactly, whatever its response.
 _LEAST_RESIDUAL_SHARE = 1e-10
+# The weights in `Doubt`.
+_NEXT = 1.5
+_BLUR = 0.5
 
 
 def residual_shares(coordinates: Array) -> Array:
@@ -43,9 +46,9 @@ class Doubt(NamedTuple):
     It is likeliest to lie in the next component, whose scores have this ``direction``, but noise
     blurs that. So an estimate's error gains the mean square
 
-        share · (its part of the next component² + ½ its part of the mean square of the cut).
+        share · (3/2 its part of the next component² + ½ its part of the mean square of the cut).
 
-    The ½ was tuned on benchmarks.regression_accuracy, with and without weak components.
+    The two weights were tuned on benchmarks.regression_accuracy, with and without weak components.
     """
 
     share: float
@@ -156,7 +159,7 @@ class Covariance:
             return added
         following, outside = self._doubtful(coordinates)
         blur = np.outer(row_squares(outside), self._cut_squares)
-        return added + self.doubt.share * (following**2 + blur / 2)
+        return added + self.doubt.share * (_NEXT * following**2 + _BLUR * blur)
 
     def allowance_of_params(self) -> Array | float:
         """What they add to the whole of Cov(vec B)."""
@@ -166,7 +169,7 @@ class Covariance:
             return added
         following, outside = self._doubtful(coordinates)
         blur = np.asarray(np.kron(self._cut.T @ self._cut, outside @ outside.T), float)
-        return added + self.doubt.share * (_outer(following) + blur / 2)
+        return added + self.doubt.share * (_NEXT * _outer(following) + _BLUR * blur)
 
     def _doubtful(self, coordinates: Array) -> _Doubtful:
         assert self.doubt is not None

@@ -12,20 +12,26 @@ from tracereg.estimates.least_squares import Covariance, residual_shares
 from tracereg.inference.sandwich import weighted_rows
 from tracereg.linalg.arrays import Array, divide_or_zero, row_squares
 
+# The quantile of a response's squared residuals that sets its unit in a scaled fit. Their mean
+# would let a wild value shrink its own response.
+_TYPICAL = 0.9
 
-def influence(covariance: Covariance, block: Block) -> dict[str, Array]:
-    """The usual figures of each response, with their squares averaged over the noisy ones."""
-    noise = covariance.noise[0]
-    per_unit = divide_or_zero(1.0, noise) / (np.count_nonzero(noise) or np.nan)
-    leverage = np.empty(len(block))
-    squares = np.empty(len(block))
-    for rows in weighted_rows(covariance, block):
-        leverage[rows.positions] = row_squares(rows.coordinates)
-        shares = residual_shares(rows.coordinates)
-        squares[rows.positions] = rows.residuals**2 @ per_unit / np.where(shares, shares, np.nan)
+
+def influence(covariance: Covariance, block: Block, is_scaled: bool) -> dict[str, Array]:
+    """The usual figures, with squared residuals and variances summed over the responses."""
+    parts = list(weighted_rows(covariance, block))
+    coordinates = np.vstack([part.coordinates for part in parts])
+    squares = np.vstack([part.residuals for part in parts]) ** 2
+    weights: Array = np.ones(squares.shape[1])
+    if is_scaled:
+        weights = divide_or_zero(1.0, np.quantile(squares, _TYPICAL, axis=0))
+    shares = residual_shares(coordinates)
+    shares[shares == 0] = np.nan
+    studentized = squares @ weights / (covariance.noise[0] @ weights or np.nan) / shares
+    leverage = row_squares(coordinates)
     terms = bool(covariance.basis.unit) + len(covariance.basis.kept)
     return {
         "leverage": leverage,
-        "residual_distance": np.sqrt(squares),
-        "cooks_distance": squares * divide_or_zero(leverage, 1 - leverage) / max(terms, 1),
+        "residual_distance": np.sqrt(studentized),
+        "cooks_distance": studentized * leverage / shares / max(terms, 1),
     }

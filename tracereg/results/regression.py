@@ -336,8 +336,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         Returns
         -------
         DataFrame
-            ``leverage``, ``residual_distance`` (the root mean square of the row's studentized
-            residuals, about 1 for a typical row) and ``cooks_distance`` (its mean over responses).
+            ``leverage``, ``residual_distance`` (the size of the row's studentized residuals,
+            about 1 for a typical row) and ``cooks_distance``.
         """
         covariance = self._covariance("influence")
         rows = self._modelled_in_memory("get_influence()")
@@ -345,7 +345,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             assert self._detail.unfiltered is not None
             covariance = covariance.with_residuals_of(self._detail.unfiltered)
             rows = self._trusted(self._training("get_influence()").in_memory("get_influence()"))
-        return pd.DataFrame(influence(covariance, rows.block), rows.index)
+        return pd.DataFrame(influence(covariance, rows.block, bool(self.scaling)), rows.index)
 
     # Tests and comparisons
 

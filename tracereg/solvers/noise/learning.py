@@ -118,9 +118,11 @@ def with_rows_learned(
 ) -> Options:
     projection = data.projection
     level = falling(_LEVEL, projection)
+    may_be_sorted = partial(screen.may_be_sorted, data.sample, projection.layout.width)
     is_serial = bool(found.serial < level) if request.serial == "auto" else bool(request.serial)
     if not projection.df or options.ridge:  # Runs would serve only as folds.
-        is_serial &= not (rows.group_count("fold_groups") or rows.splits)
+        has_folds = rows.group_count("fold_groups") or rows.splits
+        is_serial &= not (has_folds or may_be_sorted())
     if is_serial and data.sample.were_sorted and not isinstance(rows, Block):
         raise ValueError(
             "The rows are serially correlated, but not in the order of their time index. Sort the "
@@ -149,7 +151,7 @@ def with_rows_learned(
     neighbours = _neighbours(data, rows, working, dependent)
     rho = neighbours.correlation()
     pvalue = neighbours.exogeneity_pvalue(rho)
-    if pvalue < _SORTED_LEVEL and screen.may_be_sorted(data.sample, projection.layout.width):
+    if pvalue < _SORTED_LEVEL and may_be_sorted():
         return independent
     if pvalue < _EXOGENEITY_LEVEL:
         return dependent
@@ -177,9 +179,8 @@ def with_scaling_learned(
     if request.scaling != "auto":
         return replace(options, scaling=request.scaling)
     scaling = None
-    if options.needs_evidence or (options.rank_is_free and options.ridge):
-        is_unequal = responses.equal_spread_pvalue(projection) < falling(_LEVEL, projection)
-        scaling = "standardize" if is_unequal else None
+    if options.needs_evidence:
+        scaling = "standardize" if responses.differ_widely(projection) else None
     elif _is_default_rule(options):
         scaling = default_scaling(projection, found.kurtosis)
     if scaling and prepared.data.cells is not None:

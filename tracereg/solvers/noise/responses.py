@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.projection import Projection
 
@@ -23,14 +22,11 @@ def white_pvalue(projection: Projection, kurtosis: float) -> float:
     return min(2 * min(_equal_variances(norms, df), _sphericity(spread, len(norms), df)), 1.0)
 
 
-def equal_spread_pvalue(projection: Projection) -> float:
-    """Of the residuals or, where there are none, of the responses. Signal alone makes those differ
-    somewhat, so it is 1 unless they differ a lot."""
-    norms = projection.residual_norms if projection.df else column_norms(projection.projected)
-    norms = norms[projection.response_norms > 0]
-    if len(norms) < 2 or norms.max() <= _LEAST_SPREAD_RATIO * norms.min():
-        return 1.0
-    return _equal_variances(norms, projection.df or projection.rank)
+def differ_widely(projection: Projection) -> bool:
+    """Without residuals only the responses' own spreads are known, and signal alone makes those
+    differ somewhat."""
+    norms = projection.response_norms[projection.response_norms > 0]
+    return bool(len(norms) and norms.max() > _LEAST_SPREAD_RATIO * norms.min())
 
 
 def _equal_variances(norms: Array, df: float) -> float:

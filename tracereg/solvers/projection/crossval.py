@@ -15,7 +15,7 @@ from tracereg.linalg.factor import Factor
 from tracereg.linalg.projection import Projection, project
 from tracereg.solvers.projection.passes import Fold
 from tracereg.solvers.projection.ridge import Ridge, penalty_grid
-from tracereg.solvers.projection.scaling import scaling_for
+from tracereg.solvers.projection.scaling import Scaling, scaling_for
 
 # Tuned on the real data of benchmarks.regression_accuracy.
 # With ridge="auto", a higher rank must lower the held-out error by this share.
@@ -75,7 +75,10 @@ def tune(
     tables = []
     cells = []
     for fold in folds:
-        families = _rotated_folds(project(fold.train, whole.layout), fold.test, options)
+        train = project(fold.train, whole.layout)
+        # A rare response may hardly vary in a fold, which would make its held-out values decisive.
+        scaling = scaling_for(whole if "scaling" in options.learned else train, options.scaling)
+        families = _rotated_folds(train, fold.test, scaling, options)
         tables.append([each.errors(penalties, max_rank)[:, :kinds_of_cut] for each in families])
         cells.append(fold.test.count * whole.response.shape[1])
     errors = np.array(tables)  # By fold, and then by the fields of `_Candidate`.
@@ -128,12 +131,13 @@ def _beats(errors: Array, first: _Candidate, second: _Candidate, standard_errors
     return bool(gains.mean() > standard_errors * gains.std() / np.sqrt(max(len(gains) - 1, 1)))
 
 
-def _rotated_folds(train: Projection, test: Factor, options: Options) -> Iterator[_RotatedFold]:
-    """One for each family of penalties, with all that is learned taken from ``train``."""
+def _rotated_folds(
+    train: Projection, test: Factor, scaling: Scaling, options: Options
+) -> Iterator[_RotatedFold]:
+    """One for each family of penalties, with the centre and slopes taken from ``train``."""
     z = train.layout.covariates
     width = train.layout.width
     rows = test.about(train.mean)
-    scaling = scaling_for(train, options.scaling)
     x = rows[:, z:width] - rows[:, :z] @ train.on_covariates(train.design[:, z:])
     y = scaling.apply(rows[:, width:] - rows[:, :z] @ train.on_covariates(train.response))
     projected = scaling.apply(train.projected)
