@@ -11,6 +11,7 @@ import pandas as pd
 import patsy
 import polars as pl
 import statsmodels.api as sm
+from scipy.signal import lfilter
 from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
 
 import tracereg as tr
@@ -144,6 +145,37 @@ def fit_awkward():
     yield Case("missing='available', 10,000 x 60 x 40", lambda: available().fit())
 
 
+def fit_noise():
+    """Regression: noise that is not white, and robust fits"""
+    rng = np.random.default_rng(3)
+    for shape in [(100, 8, 6), USUAL, (1_000_000, 60, 40)]:
+        Y, X, B = simulate(*shape)
+        noise = (Y - X @ B) * np.geomspace(0.5, 2, shape[2])
+        noises = {
+            "unequal responses": noise,
+            "unequal rows too": noise * np.exp(X[:, :1] - 2),
+            "serial rows": lfilter([0.6], [1, -0.8], noise, axis=0),
+        }
+        for name, E in noises.items():
+            Y = X @ B + E
+            peers = {"scikit-learn": lambda Y=Y, X=X: LinearRegression().fit(X, Y).coef_.T}
+            if shape[0] < 1_000_000:
+                peers["rrr.fit"] = rrpack(f"rrr.fit(Y, X, nrank = {RANK})", Y, X)
+            ours = partial(to_summary, frame(Y, X))
+            yield Case(f"{name}, {size(shape)}", ours, peers, relative_error(B))
+    for shape in [(150, 8, 10), (1_000, 20, 30), USUAL]:
+        Y, X, B = simulate(*shape)
+        X[::10] += 4 * rng.standard_normal(shape[1])
+        peers = {}
+        if shape != USUAL:
+            arrays = {"Y": Y, "X": X}
+            peers["r4"] = R(
+                "rrpack", "r4(Y, X, 6, 'rowl0', ic.type = 'PIC')", arrays, value="fit$coef"
+            )
+        ours = partial(_fit_arrays, Y, X, robust=True)
+        yield Case(f"robust, bad leverage, {size(shape)}", ours, peers, relative_error(B))
+
+
 def rules_and_ridge():
     """Regression: rank rules and ridge, from arrays"""
     Y, X, B = simulate(*USUAL)
@@ -215,4 +247,12 @@ def resampling():
         yield Case(f"bootstrap, {size(shape)}", results.bootstrap)
 
 
-GROUPS = [fit_shapes, fit_interfaces, fit_awkward, rules_and_ridge, after_the_fit, resampling]
+GROUPS = [
+    fit_shapes,
+    fit_interfaces,
+    fit_awkward,
+    fit_noise,
+    rules_and_ridge,
+    after_the_fit,
+    resampling,
+]

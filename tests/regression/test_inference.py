@@ -121,3 +121,10 @@ def test_the_cluster_bootstrap_sees_through_repeated_rows(rng, options):
     once, rows = RRR(Y, X).fit(2), np.repeat(np.arange(80), 4)
     bootstrap = RRR(Y[rows], X[rows]).fit(2, **options).bootstrap(150, groups=rows)
     assert_allclose((bootstrap.bse / once.bse).median(axis=None), 1, atol=0.15)
+
+
+def test_clustered_errors_do_not_depend_on_the_order_of_the_rows(rng):
+    Y, X, _ = simulate(rng, 900)
+    cluster, order = np.arange(900) // 100, rng.permutation(900)
+    mixed = RRR(Y[order], X[order]).fit(2, groups=cluster[order])
+    assert_allclose(RRR(Y, X).fit(2, groups=cluster).bse, mixed.bse)

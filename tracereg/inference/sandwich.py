@@ -29,6 +29,8 @@ from tracereg.linalg.threads import parallel_sum
 MAX_PAIRS = 2_000_000_000
 # The most cluster totals that are held at once; beyond it the rows are read again.
 _MOST_TOTALS = 20_000_000
+# Clusters come in long pieces if a smaller share of the rows than this starts a new one.
+_SELDOM = 0.02
 # The power of 1 − leverage by which each kind divides the residuals.
 _LEVERAGE_POWER = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0, "cluster": 0.0, "runs": 0.0}
 _BY_CLUSTER = ("cluster", "runs")
@@ -189,6 +191,8 @@ def _cluster_totals(covariance: Covariance, clusters: int, targets: Array, block
     from scipy.sparse import csc_array
 
     assert block.clusters is not None
+    if np.count_nonzero(np.diff(block.clusters)) < _SELDOM * len(block):
+        return _totals_by_piece(covariance, clusters, targets, block)
     count = len(targets)
     totals = np.zeros((count, clusters, len(covariance.loadings)))
     for terms in _terms(covariance, "cluster", targets, block):
@@ -201,4 +205,19 @@ def _cluster_totals(covariance: Covariance, clusters: int, targets: Array, block
         summation = csc_array((factors.ravel(), places.ravel(), starts), shape)
         sums = summation @ np.vstack([terms.residuals, terms.along_loadings])
         totals[:, present] += sums.reshape(count, len(present), -1)
+    return totals
+
+
+def _totals_by_piece(covariance: Covariance, clusters: int, targets: Array, block: Block) -> Array:
+    """Each cluster's rows are summed first, which then makes any target cheap."""
+    assert block.clusters is not None
+    inside = covariance.basis.inside(targets)
+    totals = np.zeros((len(targets), clusters, len(covariance.loadings)))
+    for rows in weighted_rows(covariance, block):
+        cluster_of = block.clusters[rows.positions]
+        for cluster in np.unique(cluster_of):
+            members = cluster_of == cluster
+            sums = rows.coordinates[members].T @ rows.residuals[members]
+            totals[:, cluster] += inside @ sums
+            totals[:, cluster] += (targets - inside) @ covariance.along_loadings(sums)
     return totals

@@ -35,6 +35,8 @@ from tracereg.solvers.projection.spectrum import decompose
 # ρ is rounded to this many decimals, so that the figure in the summary repeats the fit.
 _DECIMALS = 3
 BOUND = 0.999
+# With shorter chunks, merging their factors would cost more than reading them.
+_ROWS_PER_COLUMN = 100
 
 
 @dataclass(frozen=True)
@@ -120,5 +122,5 @@ def _compress(
         pairs = compress(Columns.of(np.hstack([current, previous])[~starts]))
         return Neighbours(block.intercept + width, pairs, compress(Columns.of(current[starts])))
 
-    spans = chunks(max(len(block), 1), len(columns), least=16 * len(columns))
+    spans = chunks(max(len(block), 1), len(columns), least=_ROWS_PER_COLUMN * len(columns))
     return reduce(Neighbours.merged, map(of_chunk, spans))
