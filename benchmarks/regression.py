@@ -163,7 +163,7 @@ def fit_noise():
                 peers["rrr.fit"] = rrpack(f"rrr.fit(Y, X, nrank = {RANK})", Y, X)
             ours = partial(to_summary, frame(Y, X))
             yield Case(f"{name}, {size(shape)}", ours, peers, relative_error(B))
-    for shape in [(150, 8, 10), (1_000, 20, 30), USUAL]:
+    for shape in [(150, 8, 10), (400, 20, 30), USUAL]:
         Y, X, B = simulate(*shape)
         X[::10] += 4 * rng.standard_normal(shape[1])
         peers = {}

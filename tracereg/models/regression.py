@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 from operator import add
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from tracereg.arguments import Seed, check_integer, seed_of
-from tracereg.core.estimate import Estimate
 from tracereg.core.options import MAXITER, TOL, Options
-from tracereg.core.rows import Block, Rows
-from tracereg.core.solver import as_observed
+from tracereg.core.rows import Block
 from tracereg.data.containers import Argument
 from tracereg.data.table import Role
 from tracereg.data.types import UserData
-from tracereg.estimates.regression import RegressionDetail
 from tracereg.formula.coding import Part
 from tracereg.formula.namespace import caller_namespace
 from tracereg.formula.parser import Formula
 from tracereg.formula.reading import Parts, Sample, read_arrays, read_formula
-from tracereg.inference.sandwich import with_sandwich
 from tracereg.linalg.arrays import Indices
 from tracereg.models.base import Model, finished, select, with_axes
 from tracereg.models.dominance import dominant_rows, warn_of
@@ -35,12 +30,9 @@ from tracereg.models.regression_arguments import (
     reject_conflicts,
     with_folds,
 )
+from tracereg.models.regression_data import RegressionData
 from tracereg.results import RegressionResults
-from tracereg.solvers.noise import learning
-from tracereg.solvers.noise.learning import Request
-from tracereg.solvers.noise.screen import Findings
 from tracereg.solvers.projection import solver
-from tracereg.solvers.projection.preparation import compress, prepare
 from tracereg.solvers.projection.rules import RULES
 
 _DEFAULT_FOLDS = 10
@@ -128,7 +120,7 @@ class ReducedRankRegression(Model):
             if not counts.all():
                 name = responses[int(counts.argmin())]
                 raise ValueError(f"The response {name!r} is missing in every row. Leave it out.")
-        self._data = _Data(sample.rows.numbers, sample.rows.verified)
+        self._data = RegressionData(sample.rows.numbers, sample.rows.verified)
         squares = self._data.compressed.projection.norms**2
         self._dominant_rows = dominant_rows(self._design, self._rows, squares)
 
@@ -174,6 +166,7 @@ class ReducedRankRegression(Model):
             are not white. Coefficients stay in the original units.
         serial : "auto", bool or float
             Whether each row's noise is correlated with that of the row before, or that correlation.
+            "auto" looks for it only if ``cov_type`` is "auto" or "runs".
             The rows are in the order of their index if it holds times.
         robust : bool
             Set outlying rows aside. ``row_weights`` then has 0 for them.
@@ -248,7 +241,7 @@ class ReducedRankRegression(Model):
         data = self._data
         selected = select(solver.fit, rows.verified() if robust else rows, self._pilot(in_force))
         if selected.rows is not rows.numbers:
-            data = _Data(selected.rows, reread=lambda: None)
+            data = RegressionData(selected.rows, reread=lambda: None)
         options, estimate = data.fit(selected.rows, options, request)
         if estimate.detail.covariance is None and cov_type not in ("auto", "nonrobust", "runs"):
             raise ValueError(
@@ -292,39 +285,3 @@ def _count_observed(block: Block) -> Indices:
     if block.cell_weights is None:
         return np.full(block.response.width, len(block))
     return np.count_nonzero(block.cell_weights, axis=0)
-
-
-class _Fit(NamedTuple):
-    """With the options that were in force."""
-
-    options: Options
-    estimate: Estimate[RegressionDetail]
-
-
-class _Data:
-    """Compressed rows. What their residuals show is found once, when a fit first asks."""
-
-    def __init__(self, rows: Rows, reread: Callable[[], object]) -> None:
-        """``reread`` is called before the rows are read again, to check that they are unchanged."""
-        self.rows = rows
-        self.reread = reread
-        self.compressed = compress(rows, as_observed)
-
-    @cached_property
-    def findings(self) -> Findings:
-        return learning.examine(self.compressed, self.rows, as_observed, self.reread)
-
-    def fit(self, rows: Rows, options: Options, request: Request) -> _Fit:
-        """``rows`` are these rows, with the clusters and folds of this fit."""
-        data = self.compressed
-        options = solver.options_in_force(options, data.projection)
-        found = self.findings if learning.needs_examining(request, options) else learning.CLASSICAL
-        options = learning.with_rows_learned(options, request, found, data, rows, as_observed)
-        if options.cross_validates or options.serial or options.cov_type != "nonrobust":
-            self.reread()
-        if options.run_length and not request.run_length:
-            options = learning.with_shorter_runs(options, data, rows, as_observed)
-        prepared = prepare(data, rows, as_observed, options)
-        options = learning.with_scaling_learned(options, request, found, prepared)
-        estimate = solver.fit_prepared(prepared, options)
-        return _Fit(options, with_sandwich(estimate, prepared.rows, options.cov_type))

@@ -16,11 +16,9 @@ under that rule, and only if the series is long enough to return to its level.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import ceil
-from operator import add
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -34,16 +32,13 @@ from tracereg.linalg.threads import serial_blas
 from tracereg.solvers.noise import responses, screen, serial
 from tracereg.solvers.noise.autoregression import Neighbours
 from tracereg.solvers.noise.residuals import Residuals, row_covariance
-from tracereg.solvers.noise.screen import Findings, Sums
+from tracereg.solvers.noise.screen import Findings
 from tracereg.solvers.projection.calibration import falling
 from tracereg.solvers.projection.preparation import Compressed, Prepared, prepare
 from tracereg.solvers.projection.scaling import has_covariance
 
 # The chance that classical noise is taken for any one of the others, in small data.
 _LEVEL = 0.01
-# Below this p-value in a sample, all rows are read, unless the sample leaves no doubt.
-_SUSPECT = 0.01
-_CERTAIN = 1e-9
 # The levels at which neighbours' predictors show that rows which may be sorted are so, and that any
 # others should not be filtered.
 _SORTED_LEVEL = 0.02
@@ -51,10 +46,9 @@ _EXOGENEITY_LEVEL = 0.001
 # A series that is worth fewer independent rows shows no return to a level. Its filtered fit is one
 # of changes, and can miss the levels by far. Tuned on the series of benchmarks.real_regressions.
 _LEAST_EFFECTIVE_ROWS = 5
+# Fewer runs than this are shortened, if their variances keep this share.
 _ENOUGH_RUNS = 30
 _SHARE_KEPT = 0.8
-
-CLASSICAL = Findings(unequal=1.0, serial=1.0, kurtosis=1.0)
 
 
 class Request(NamedTuple):
@@ -66,45 +60,9 @@ class Request(NamedTuple):
     run_length: int = 0
 
 
-@serial_blas()
-def examine(
-    data: Compressed, rows: Rows, working: WorkingRule, before_reading: Callable[[], object]
-) -> Findings:
-    """Long data are read again only if their sample is suspect, or may have missed something."""
-    projection = data.projection
-    sample = data.sample
-    fit = Residuals.of(projection)
-    if not (fit.df and len(fit.columns)):
-        return CLASSICAL
-    standardized = fit.standardized(sample)
-    effective = screen.effective_responses(standardized.residuals)
-    sums = screen.sums_of(fit, standardized, sample.follows)
-    width = projection.layout.width
-    is_sorted = screen.has_monotone_response(sample, width) and screen.may_be_sorted(sample, width)
-
-    def judged(sums: Sums, margin: float = 1.0) -> Findings:
-        found = screen.findings(sums, effective, margin)
-        return found._replace(serial=1.0) if is_sorted else found
-
-    if sample.is_whole:
-        return judged(sums)
-    # The margins make it rare for the sample to decide otherwise than all rows would.
-    strict = judged(sums, margin=2.0)
-    lenient = judged(sums, margin=0.5)
-    is_alike = lenient.unequal > _SUSPECT and screen.stands_for_all(sample, projection)
-    knows_variances = strict.unequal < _CERTAIN or is_alike
-    knows_order = strict.serial < _CERTAIN or lenient.serial > _SUSPECT
-    if knows_variances and knows_order:
-        return strict
-    before_reading()
-    return judged(rows.reduce(partial(screen.sums_of_block, fit, data.projected(working)), add))
-
-
 def needs_examining(request: Request, options: Options) -> bool:
-    """A given sigma says that the noise is white, and clusters cover all that rows can do."""
-    if options.sigma is not None or request.cov_type in ("nonrobust", "cluster"):
-        return False
-    return request.cov_type == "auto" or request.serial == "auto"
+    """A given sigma says that the noise is white, and other kinds of errors say what rows do."""
+    return options.sigma is None and request.cov_type in ("auto", "runs")
 
 
 @serial_blas()
@@ -134,7 +92,7 @@ def with_rows_learned(
     def with_errors(for_auto: str) -> Options:
         cov_type = for_auto if request.cov_type == "auto" else request.cov_type
         length = request.run_length or serial.run_length(projection.count)
-        length *= cov_type == "runs"
+        length = length if cov_type == "runs" else 0
         return replace(options, cov_type=cov_type, run_length=length, learned=learned)
 
     independent = with_errors("HC3" if is_unequal else "nonrobust")
@@ -206,9 +164,8 @@ def with_shorter_runs(
     projection = prepare(data, rows, working, plain).projection
 
     def variances(length: int) -> Array:
-        runs = serial.as_modelled(
-            rows, data.projected(working), replace(options, run_length=length)
-        )
+        in_runs = replace(options, run_length=length)
+        runs = serial.as_modelled(rows, data.projected(working), in_runs)
         covariance = row_covariance(projection, runs)
         if covariance is None:
             return np.zeros(2)

@@ -1,0 +1,56 @@
+"""The steps of one fit of a regression: learn the noise, solve, and add the robust errors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+from tracereg.core.estimate import Estimate
+from tracereg.core.options import Options
+from tracereg.core.rows import Rows
+from tracereg.core.solver import as_observed
+from tracereg.estimates.regression import RegressionDetail
+from tracereg.inference.sandwich import with_sandwich
+from tracereg.solvers.noise import learning
+from tracereg.solvers.noise.examination import CLASSICAL, examine
+from tracereg.solvers.noise.learning import Request
+from tracereg.solvers.noise.screen import Findings
+from tracereg.solvers.projection import solver
+from tracereg.solvers.projection.preparation import compress, prepare
+
+
+class Fit(NamedTuple):
+    """With the options that were in force."""
+
+    options: Options
+    estimate: Estimate[RegressionDetail]
+
+
+class RegressionData:
+    """Compressed rows. What their residuals show is found once, when a fit first asks."""
+
+    def __init__(self, rows: Rows, reread: Callable[[], object]) -> None:
+        """``reread`` is called before the rows are read again, to check that they are unchanged."""
+        self.rows = rows
+        self.reread = reread
+        self.compressed = compress(rows, as_observed)
+
+    @cached_property
+    def findings(self) -> Findings:
+        return examine(self.compressed, self.rows, as_observed, self.reread)
+
+    def fit(self, rows: Rows, options: Options, request: Request) -> Fit:
+        """``rows`` are these rows, with the clusters and folds of this fit."""
+        data = self.compressed
+        options = solver.options_in_force(options, data.projection)
+        found = self.findings if learning.needs_examining(request, options) else CLASSICAL
+        options = learning.with_rows_learned(options, request, found, data, rows, as_observed)
+        if options.cross_validates or options.serial or options.cov_type != "nonrobust":
+            self.reread()
+        if options.run_length and not request.run_length:
+            options = learning.with_shorter_runs(options, data, rows, as_observed)
+        prepared = prepare(data, rows, as_observed, options)
+        options = learning.with_scaling_learned(options, request, found, prepared)
+        estimate = solver.fit_prepared(prepared, options)
+        return Fit(options, with_sandwich(estimate, prepared.rows, options.cov_type))
