@@ -78,9 +78,9 @@ def with_rows_learned(
     level = falling(_LEVEL, projection)
     may_be_sorted = partial(screen.may_be_sorted, data.sample, projection.layout.width)
     is_serial = bool(found.serial < level) if request.serial == "auto" else bool(request.serial)
-    if not projection.df or options.ridge:  # Runs would serve only as folds.
+    if is_serial and (not projection.df or options.ridge):  # Runs would serve only as folds.
         has_folds = rows.group_count("fold_groups") or rows.splits
-        is_serial &= not (has_folds or may_be_sorted())
+        is_serial = not (has_folds or may_be_sorted())
     if is_serial and data.sample.were_sorted and not isinstance(rows, Block):
         raise ValueError(
             "The rows are serially correlated, but not in the order of their time index. Sort the "

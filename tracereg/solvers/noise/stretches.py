@@ -96,11 +96,12 @@ def sample(block: Block, asked: Working) -> Stretch:
         ranks = (starts[:, None] + np.arange(_RUN)).ravel()
     order = block.order
     rows = ranks if order is None else order[ranks]
+    is_whole = len(rows) == len(block)
     return Stretch(
-        values=columns.take(rows).read(slice(None)),
+        values=(columns if order is None and is_whole else columns.take(rows)).read(slice(None)),
         weights=np.ones(len(rows)) if asked.weights is None else asked.weights[rows],
         follows=_follows(block, ranks, before=-1),
-        is_whole=len(rows) == len(block),
+        is_whole=is_whole,
         have_times=block.times is not None,
         were_sorted=order is not None,
     )
