@@ -18,6 +18,7 @@ nav:
       - docs/results.md
       - docs/summary.md
       - docs/regression.md
+      - docs/noise.md
       - docs/completion.md
       - docs/trace.md
       - docs/methods.md

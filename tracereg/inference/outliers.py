@@ -36,6 +36,8 @@ from tracereg.linalg.whitening import orthonormalizer
 _MOST_ROUNDS = 10
 _FEWEST_FOR_CENTRE = 12
 _WILD = 30
+# In standard deviations of the noise.
+_ORDINARY_ERROR = 3.0
 _HAUSMAN_LEVEL = 0.01
 # The folds that stand in for a formula for the errors of prediction.
 _FOLDS = 5
@@ -48,7 +50,7 @@ def trusted(solver: Solver[D], block: Block, options: Options) -> Mask:
     response = _standardized_response(block)
     options = replace(options, progress=False, robust=False)
     search = _Search(solver, block, options, response.spreads)
-    core, remote = distances.centre(distances.standardized(block.design.dense()).values)
+    core, remote = distances.centre(_standardized_design(block))
     kept = core & ~remote & ~distances.centre(response.values).remote
     if 2 * kept.sum() < len(block) or len(block) < _FEWEST_FOR_CENTRE:
         kept[:] = True
@@ -78,6 +80,15 @@ def _wild_among_rare(block: Block, spreads: Array) -> Mask:
             if np.any(steps > 0):
                 wild |= steps > _WILD * np.median(steps[steps > 0])
     return wild
+
+
+def _standardized_design(block: Block) -> Array:
+    """Each task has slopes of its own, so its rows are remote only among themselves."""
+    design = block.design.dense()
+    if block.column is None or block.row is not None:
+        return distances.standardized(design).values
+    columns = (distances.standardized_within(x, block.column).values for x in design.T)
+    return np.nan_to_num(np.hstack(list(columns)))
 
 
 def _standardized_response(block: Block) -> distances.Standardized:
@@ -167,7 +178,9 @@ class _Trial(Generic[D]):
     def agreeing(self) -> Mask:
         """The rows whose errors are not outlying."""
         sizes = distances.standardized(self.errors).spreads
-        return ~distances.outlying(self.errors / np.where(sizes > 0, sizes, 1.0), self.kept)
+        outlying = distances.outlying(self.errors / np.where(sizes > 0, sizes, 1.0), self.kept)
+        # Where many observations are fitted all but exactly, ordinary errors would stand out.
+        return ~outlying | (row_squares(np.nan_to_num(self.errors)) < _ORDINARY_ERROR**2)
 
     def is_moved_by(self, larger: _Trial[D]) -> bool:
         """Hausman's test of the changes in the fitted values of the rows kept.
