@@ -352,3 +352,11 @@ def test_runs_are_short_unless_dependence_reaches_far(rng):
     levels = (np.repeat(rng.standard_normal((10, 6)), 40, axis=0) for _ in range(10))
     lasting = [runs(level + 2 * rng.standard_normal((400, 6)), X) for level in levels]
     assert max(lasting) < 20 < 40 < np.median(brief)
+
+
+@pytest.mark.parametrize("folds", [5, 60])
+def test_a_series_is_cross_validated_in_runs(series, folds):
+    walk = series.cumsum()
+    model = tr.rsc("y1 ~ x1 + x2", walk)
+    in_runs, by_row = (model.fit(1, serial=x).cross_validate(folds) for x in ("auto", False))
+    assert in_runs.rmse["model"] > by_row.rmse["model"]

@@ -524,8 +524,8 @@ class Results(ABC, Generic[D, Labelled]):
             standard deviations) and ``coverage`` (of the 95% prediction intervals).
         """
         block = self._grouped("cross_validate()", groups)
-        units = self._fold_units(block)
-        if check_integer("folds", folds, 2) > units.max() + 1:
+        units = self._fold_units(block, check_integer("folds", folds, 2))
+        if folds > units.max() + 1:
             raise ValueError(f"folds must not exceed the {units.max() + 1} observations or groups.")
         fold = resampling.deal(units, folds, np.random.default_rng(seed_of(random_state)))
         models = {"model": self.options, "effects only": self._without_matrix()}
@@ -544,7 +544,7 @@ class Results(ABC, Generic[D, Labelled]):
         kept = np.delete(np.arange(len(rows)), set_aside)
         return replace(rows.take(kept), block=resampling.subset(rows.block, kept))
 
-    def _fold_units(self, block: Block) -> Indices:
+    def _fold_units(self, block: Block, folds: int) -> Indices:
         if block.clusters is None and block.fold_groups is not None:
             return block.fold_groups
         return resampling.units_of(block)

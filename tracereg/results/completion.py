@@ -224,7 +224,7 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         draw = resampling.with_replacement(problem._replace(options=options), lines="row")
         return Scheme(draw, keeps_matrix=False)
 
-    def _fold_units(self, block: Block) -> Indices:
+    def _fold_units(self, block: Block, folds: int) -> Indices:
         """Repeats of a cell stay in one fold, so that none is predicted from itself."""
         if block.clusters is not None:
             return block.clusters

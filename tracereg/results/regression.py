@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from tracereg.arguments import Seed, check_choice, check_integer, check_size, seed_of
-from tracereg.core.closed_form import at_rank
 from tracereg.core.estimate import Estimate, Factors
-from tracereg.core.rows import Block, Rows, weighted
+from tracereg.core.rows import Block, Rows
 from tracereg.core.solver import Solver, as_observed
 from tracereg.data.rows import LabelledRows, MemoryRows
 from tracereg.data.table import Role
@@ -22,8 +21,10 @@ from tracereg.estimates.least_squares import Covariance
 from tracereg.estimates.regression import RegressionDetail
 from tracereg.formula.new_rows import PREDICTING, Given, read_new
 from tracereg.inference import resampling, sandwich
+from tracereg.inference.comparison import compare_rules
 from tracereg.inference.influence import influence
 from tracereg.inference.rank_tests import rank_tests
+from tracereg.inference.regression_samples import bootstrap_draw, runs_for_folds
 from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.projection import Projection, RowProducts
 from tracereg.report import Report
@@ -36,11 +37,9 @@ from tracereg.results.labelling import Labeller, components, labels_of
 from tracereg.results.prediction import Prediction
 from tracereg.results.regression_plots import residual_plot, triplot
 from tracereg.results.regression_summary import describe
-from tracereg.solvers.noise.learning import default_scaling
-from tracereg.solvers.noise.serial import as_modelled, unfiltered
+from tracereg.solvers.noise.serial import as_modelled
 from tracereg.solvers.projection import passes, solver
-from tracereg.solvers.projection.crossval import tune
-from tracereg.solvers.projection.rules import RULES, degrees_of_freedom, equivalent_threshold
+from tracereg.solvers.projection.rules import degrees_of_freedom
 from tracereg.solvers.projection.spectrum import decompose
 
 if TYPE_CHECKING:
@@ -366,7 +365,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             Indexed by the rank under the null hypothesis, with the statistic and its ``pvalue``.
             The first rank that is not rejected is the test's estimate.
         """
-        if self.cov_type == "cluster" and self._detail.clusters < passes.FEWEST_CLUSTERS:
+        if self.cov_type == "cluster" and 0 < self._detail.clusters < passes.FEWEST_CLUSTERS:
             raise ValueError(f"rank_test() needs at least {passes.FEWEST_CLUSTERS} clusters.")
         table = pd.DataFrame(rank_tests(self._projection("rank_test()"), self.options.scaling))
         return table.rename_axis("rank")
@@ -428,61 +427,20 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             Indexed by rule, with its ``rank`` and a ``threshold`` that gives that rank.
         """
         modelled = self._projection("compare_ranks()")
-        projection = self._detail.unfiltered or modelled
-        options = replace(self.options, ridge=None, progress=progress)
-        own_scaling = options.scaling
-        if "scaling" in options.learned and options.sigma is None:
-            if projection.df and not (options.rank_is_free and not self.ridge):
-                own_scaling = default_scaling(modelled)
-            options = replace(options, scaling=None)
-        spectrum = decompose(projection, options.scaling)
-        choices = {
-            name: rule.choose(spectrum, options.sigma)
-            for name, rule in RULES.items()
-            if rule.applies(projection.df, options.sigma)
-        }
-        if "auto" in choices and (own_scaling != options.scaling or modelled is not projection):
-            rank = RULES["auto"].choose(decompose(modelled, own_scaling), options.sigma).rank
-            choices["auto"] = at_rank(spectrum.values, rank)
-        if self.rows is not None and self.nobs > 2:
-            options = replace(options, rank="cv")
-            folds = passes.folds(
-                self._modelled("compare_ranks()"), as_observed, options, projection
-            )
-            choices["cv"] = at_rank(spectrum.values, tune(projection, folds, options).rank)
-        columns = {
-            "rank": [choice.rank for choice in choices.values()],
-            "threshold": [equivalent_threshold(spectrum, choice) for choice in choices.values()],
-        }
-        return pd.DataFrame(columns, pd.Index(list(choices), name="rule"))
+        rows = None if self.rows is None else self._modelled("compare_ranks()")
+        options = replace(self.options, progress=progress)
+        verdicts = compare_rules(self._detail.unfiltered or modelled, modelled, rows, options)
+        return pd.DataFrame(list(verdicts.values()), pd.Index(list(verdicts), name="rule"))
 
     def _scheme(self, problem: resampling.Problem) -> Scheme:
-        covariance = self._detail.covariance
         if self._detail.holes:
             return super()._scheme(problem)
-        block = problem.block
-        modelled = as_modelled(block, as_observed, self.options).in_memory("bootstrap()")
-        if block.clusters is None:
-            problem = problem._replace(block=replace(block, clusters=modelled.clusters))
-        if covariance is None:
-            return Scheme(resampling.with_replacement(problem))
-        # The residuals of the full-rank fit hold no signal, whatever rank was chosen.
-        parts = sandwich.weighted_rows(covariance, modelled, leverage_power=0.5)
-        noise = np.vstack([part.residuals for part in parts])
-        noise = weighted(noise, None if modelled.weights is None else 1 / modelled.weights)
-        fitted = self.estimate.predict(block)
-        if not self.options.serial:
-            return Scheme(resampling.wild(problem, fitted, noise))
-        colour = partial(unfiltered, block=block, options=self.options)
-        if block.clusters is not None:  # The user's clusters hold all the dependence.
-            return Scheme(resampling.wild(problem, fitted, colour(noise)))
-        return Scheme(resampling.wild(problem, fitted, noise, colour))
+        return Scheme(bootstrap_draw(self.estimate, problem))
 
-    def _fold_units(self, block: Block) -> Indices:
-        if block.clusters is None and self.options.run_length:
-            runs = as_modelled(block, as_observed, replace(self.options, serial=0.0))
-            block = replace(runs.in_memory("cross_validate()"), clusters=None)
-        return super()._fold_units(block)
+    def _fold_units(self, block: Block, folds: int) -> Indices:
+        if self.options.run_length and block.clusters is None and block.fold_groups is None:
+            return runs_for_folds(block, self.options, folds)
+        return super()._fold_units(block, folds)
 
     # Plots. Each draws on ``ax``, or on a new figure, and returns the axes.
 

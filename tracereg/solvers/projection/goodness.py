@@ -50,8 +50,13 @@ def predictors_span_constant(projection: Projection) -> bool:
     return bool(beyond_covariates @ beyond_covariates > LOST_IN_SUBTRACTION * projection.weight)
 
 
+def _is_filtered(projection: Projection, observed: Projection) -> bool:
+    """Any other projection is the observed one with more attached, and shares its arrays."""
+    return projection.response is not observed.response
+
+
 def _lost_to_filter(observed: Projection, matrix: Factors, fitted_on: Projection) -> Array | float:
-    if fitted_on.mean is observed.mean:
+    if not _is_filtered(fitted_on, observed):
         return 0.0
     fitted = unpenalised(fitted_on, matrix)
     best = unpenalised(observed, matrix)
@@ -96,7 +101,7 @@ def _share_per_unit(spectrum: Spectrum, total: Array) -> Array:
 
 
 def _dropped_shares(spectrum: Spectrum, observed: Projection, rank: int) -> Array:
-    is_filtered = spectrum.projection.mean is not observed.mean
+    is_filtered = _is_filtered(spectrum.projection, observed)
     if not (spectrum.ridge or spectrum.scaling_name or is_filtered) and observed.constant is None:
         per_unit = _share_per_unit(spectrum, observed.response_norms**2)
         return spectrum.values[rank:] ** 2 * per_unit[0]
