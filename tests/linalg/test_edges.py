@@ -2,7 +2,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tracereg.linalg.edges import coloured_edge, expected_squares, white_edge
+from tracereg.linalg.edges import (
+    coloured_edge,
+    expected_squares,
+    largest_share_quantile,
+    white_edge,
+)
 
 
 @pytest.mark.parametrize("shape", [(1, 9), (8, 6), (20, 70)])
@@ -20,3 +25,12 @@ def test_edges_match_simulation(rng, shape, spread):
 def test_expected_squares_match_simulation(rng, shape):
     squares = np.mean(np.linalg.svd(rng.standard_normal((200, *shape)), compute_uv=False) ** 2, 0)
     assert_allclose(expected_squares(*shape), squares, atol=0.04 * squares[0])
+
+
+@pytest.mark.parametrize(("rows", "columns", "n"), [(3, 4, 40), (8, 10, 30), (20, 15, 120)])
+@pytest.mark.parametrize("least", [1.0, 0.1])
+def test_the_largest_share_is_that_of_random_subspaces(rng, rows, columns, n, least):
+    totals = np.geomspace(least, 1, columns)
+    frames = np.linalg.qr(rng.standard_normal((4000, n, rows)))[0][:, :columns]
+    largest = np.linalg.norm(np.sqrt(totals)[:, None] * frames, 2, axis=(1, 2)) ** 2
+    assert 0.03 < np.mean(largest > largest_share_quantile(totals, rows, n, 0.05)) < 0.07

@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.signal import lfilter
+from statsmodels.multivariate.manova import MANOVA
 
 import tracereg as tr
-from tests.regression.oracles import reduced_rank, simulate
+from tests.regression.oracles import reduced_rank, simulate, with_constant
 from tracereg import ReducedRankRegression as RRR
 
 GLS = json.loads((Path(__file__).parents[1] / "reference" / "serial.json").read_text())
@@ -360,3 +361,17 @@ def test_a_series_is_cross_validated_in_runs(series, folds):
     model = tr.rsc("y1 ~ x1 + x2", walk)
     in_runs, by_row = (model.fit(1, serial=x).cross_validate(folds) for x in ("auto", False))
     assert in_runs.rmse["model"] > by_row.rmse["model"]
+
+
+def test_the_overall_test_of_a_whitened_fit_is_pillais(rng):
+    Y, X, _ = simulate(rng, 60, 4, 5, 0, "factor")
+    manova = MANOVA(Y, with_constant(X)).mv_test([("all", np.eye(5)[1:])])
+    pillai = manova.results["all"]["stat"].loc["Pillai's trace", "Pr > F"]
+    found = RRR(Y, X).fit(0, scaling="whiten").estimate.detail.overall_pvalue
+    assert_allclose(found, pillai, atol=0.01)
+
+
+def test_folds_within_one_group_are_refused(rng):
+    results = RRR(*simulate(rng, 8, 20)[:2]).fit(groups=np.arange(8) // 4)
+    with pytest.raises(ValueError, match="two groups"):
+        results.cross_validate(2)

@@ -91,6 +91,8 @@ def folds(rows: Rows, working: WorkingRule, options: Options, whole: Projection)
         assignment = _random_assignment(rows, options)
     by_fold = rows.reduce(partial(_compress_folds, working, assignment), _merge_each)
     filled = [factor for factor in by_fold if factor.count]
+    if len(filled) < 2:
+        raise ValueError("Cross-validation needs rows from at least two groups. Pass rank=.")
     for number, test in enumerate(track(filled, "Cross-validating", options.progress)):
         yield Fold(merge(filled[:number] + filled[number + 1 :]), test)
 
