@@ -164,7 +164,9 @@ def test_the_filter_is_generalized_least_squares_with_weights(rho, intercept, se
 
 
 def test_a_time_index_gives_the_order(series):
-    results, shuffled = (tr.rsc("cols('y*') ~ .", x).fit() for x in (series, series.sample(frac=1)))
+    results, shuffled = (
+        tr.rsc("cols('y*') ~ .", x).fit() for x in (series, series.sample(frac=1, random_state=0))
+    )
     assert_allclose(shuffled.bse, results.bse)
     assert_allclose(shuffled.get_influence().sort_index(), results.get_influence())
     assert_allclose(shuffled.cross_validate(), results.cross_validate())
@@ -212,7 +214,7 @@ def test_each_unit_of_a_panel_is_a_series_of_its_own(rng):
     index = pd.MultiIndex.from_product([list("abcdefghij"), pd.date_range("2000", periods=20)])
     panel = as_frame(X + E, X, index)
     results = tr.rsc("y0 + y1 ~ x0 + x1", panel).fit()
-    renamed = panel.rename(index={"a": "z"}).swaplevel().sample(frac=1)
+    renamed = panel.rename(index={"a": "z"}).swaplevel().sample(frac=1, random_state=0)
     assert_allclose(tr.rsc("y0 + y1 ~ x0 + x1", renamed).fit().bse, results.bse)
     by_groups = RRR(X + E, X).fit(2, groups=np.arange(200) // 20, serial=results.serial)
     assert_allclose(by_groups.params, results.params)
