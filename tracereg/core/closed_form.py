@@ -20,8 +20,12 @@ from tracereg.core.options import Options
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.lowrank import rank_at, svd
 
-GIVEN_RANK = "the user"
-GIVEN_THRESHOLD = "the given threshold"
+
+def given_by(options: Options) -> str | None:
+    """What the summary says chose the rank, if the user left no choice."""
+    if options.threshold is not None:
+        return "the given threshold"
+    return None if options.fixed_rank is None else "the user"
 
 
 @dataclass(frozen=True)
@@ -71,15 +75,14 @@ def cut(
     values: Array, noise_level: float, mu: float, options: Options, noise_bound: float | None = None
 ) -> Selection:
     """Choose the rank from the singular values of Z."""
-    if options.fixed_rank is not None:
-        return at_rank(values, options.fixed_rank).selection(GIVEN_RANK, values, noise_level)
-    threshold = threshold_for(options, noise_level, noise_bound)
-    choice = at_threshold(values, threshold)
-    choice.figures["criterion"] = np.r_[0, np.cumsum(threshold**2 - values**2)] / mu**2
-    chosen_by = "Klopp's threshold" if options.rank == "klopp" else "the noise level"
-    if options.threshold is not None:
-        chosen_by = GIVEN_THRESHOLD
-    return choice.selection(chosen_by, values, noise_level)
+    if options.fixed_rank is None:
+        threshold = threshold_for(options, noise_level, noise_bound)
+        choice = at_threshold(values, threshold)
+        choice.figures["criterion"] = np.r_[0, np.cumsum(threshold**2 - values**2)] / mu**2
+    else:
+        choice = at_rank(values, options.fixed_rank)
+    rule = "Klopp's threshold" if options.rank == "klopp" else "the noise level"
+    return choice.selection(given_by(options) or rule, values, noise_level)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from tracereg.core.closed_form import GIVEN_RANK, GIVEN_THRESHOLD, Choice
+from tracereg.core.closed_form import Choice, given_by
 from tracereg.core.estimate import Selection
 from tracereg.core.options import TOL, Options
 from tracereg.linalg.arrays import Array
@@ -109,14 +109,11 @@ class Outcome(Generic[F]):
         for rank, score in self.scores.items():
             rss[rank] = self.tried[rank].rss
             criterion[rank] = score
-        choice = Choice(self.best.rank, figures={"rss": rss, "criterion": criterion})
-        if options.threshold is not None:
-            choice = replace(choice, threshold=options.threshold)
-            return choice.selection(GIVEN_THRESHOLD, values, noise_level)
-        if options.fixed_rank is not None:
-            return choice.selection(GIVEN_RANK, values, noise_level)
-        choice.figures["log_evidence"] = (MARGIN - np.diff(criterion, prepend=np.nan)) / 2
-        return choice.selection("evidence", values, noise_level)
+        threshold = np.nan if options.threshold is None else options.threshold
+        choice = Choice(self.best.rank, threshold, {"rss": rss, "criterion": criterion})
+        if options.rank_is_free:
+            choice.figures["log_evidence"] = (MARGIN - np.diff(criterion, prepend=np.nan)) / 2
+        return choice.selection(given_by(options) or "evidence", values, noise_level)
 
 
 def solve(moves: Callable[[bool], Moves[F]], options: Options, penalty: float | None) -> Outcome[F]:

@@ -13,7 +13,7 @@ from tracereg.core.rows import Block
 from tracereg.data.containers import array_table, one_row, order_of
 from tracereg.data.labels import cell_index
 from tracereg.data.rows import MemoryRows
-from tracereg.data.table import Table
+from tracereg.data.table import Table, key_of
 from tracereg.data.types import UserData
 from tracereg.data.values import reject_extreme
 from tracereg.linalg.arrays import Array, Indices
@@ -97,7 +97,7 @@ def read_new_rows(
     elif not (is_sparse(table) or isinstance(table, Mapping)) and np.ndim(table) == 1:
         table = np.ma.atleast_2d(table)
     if not is_sparse(table) and (wrapped := _wrapped(table, "table")).named:
-        names = [str(name).strip() for name in columns]
+        names = [key_of(name) for name in columns]
         if not isinstance(columns, pd.RangeIndex) or all(name in wrapped for name in names):
             table = wrapped.frame.iloc[:, wrapped.positions(names)]
     rows = read_wide(table, exog=exog)

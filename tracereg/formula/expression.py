@@ -127,9 +127,9 @@ class Expression:
     def width_from(self, lessons: Lessons) -> int | None:
         """If the code is one transform of a bare column, its width, which then takes no pass."""
         root = ast.parse(self.code, mode="eval").body
-        transforms = list(self._plan(self._scope()).transforms.values())
         if not (isinstance(root, ast.Call) and getattr(root.func, "id", "") in TRANSFORMS):
             return None
+        transforms = list(self._plan(self._scope()).transforms.values())
         if len(transforms) != 1 or not root.args or not isinstance(root.args[0], ast.Name):
             return None
         example = lessons.by_transform[0].example
@@ -141,8 +141,9 @@ class Expression:
     def without_contrast(self) -> Expression:
         """Once the columns are laid out, ``C()`` needs no contrast, which may not be savable."""
         root = ast.parse(self.code, mode="eval").body
-        is_c = isinstance(root, ast.Call) and getattr(root.func, "id", "") == "C"
-        if not (isinstance(root, ast.Call) and is_c and root.args) or "C" in self.names:
+        if not (isinstance(root, ast.Call) and getattr(root.func, "id", "") == "C"):
+            return self
+        if not root.args or "C" in self.names:
             return self
         bare = replace(self, code=ast.unparse(ast.Call(root.func, root.args[:1], [])))
         return replace(bare, names={x: y for x, y in self.names.items() if x in bare._used_names})

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping
 import pandas as pd
 
 from tracereg.arguments import listing
-from tracereg.data.containers import as_table, is_frame
+from tracereg.data.containers import as_table, is_frame, one_row
 from tracereg.data.labels import axis_name
 from tracereg.data.rows import MemoryRows
 from tracereg.data.table import key_of
@@ -37,7 +37,7 @@ def read_cells(design: Design, cells: UserData, keep_labels: bool = False) -> Me
 def _as_frame(cells: UserData, names: list[Hashable]) -> UserData:
     """Pairs of labels as two named columns; frames and mappings as they are."""
     if isinstance(cells, pd.Series):
-        return cells.to_frame().T.infer_objects()
+        return one_row(cells)
     if is_frame(cells) or isinstance(cells, Mapping):
         return cells
     if isinstance(cells, pd.MultiIndex) and cells.nlevels == 2:

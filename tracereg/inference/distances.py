@@ -142,11 +142,12 @@ def _outlyingness(values: Array) -> Array:
     whitened. A tight cluster can hide in every column, but not in its own direction.
     """
     filled = np.nan_to_num(values)
-    furthest = np.abs(filled).max(axis=1, initial=0)
-    whitener = whitening(values - filled.mean(axis=0), np.ones(len(values), bool))
+    mean = filled.mean(axis=0)
+    whitener = whitening(values - mean, np.ones(len(values), bool))
     if whitener is None:
         return distances(values, among=None)
-    some = filled[:: 1 + len(values) // _DIRECTIONS] - filled.mean(axis=0)
+    furthest = np.abs(filled).max(axis=1)
+    some = filled[:: 1 + len(values) // _DIRECTIONS] - mean
     directions = whitener @ (some @ whitener).T
     for columns in chunks(directions.shape[1], len(values), least=8):
         scores = np.abs(standardized(filled @ directions[:, columns]).values)

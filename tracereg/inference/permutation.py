@@ -14,15 +14,13 @@ from typing import TypeAlias
 import numpy as np
 
 from tracereg.linalg.aliasing import RELATIVE_TOLERANCE, column_norms, independent_columns
-from tracereg.linalg.arrays import Array, Indices, divide_or_zero
+from tracereg.linalg.arrays import TIED, Array, Indices, divide_or_zero
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.factor import triangularize
 from tracereg.linalg.lowrank import left_singular
 from tracereg.linalg.projection import Projection
 from tracereg.progress import track
 
-# A resampled statistic that reaches this share of the observed one ties with it, up to rounding.
-TIED = 1 - 1e-9
 # A sum of squares below this share of the explained one is the rounding error of a perfect fit.
 _ROUNDING = 1e-24
 

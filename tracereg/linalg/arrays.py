@@ -10,6 +10,8 @@ Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 
 EPS = float(np.finfo(float).eps)
+# A resampled statistic that reaches this share of the observed one ties with it, up to rounding.
+TIED = 1 - 1e-9
 
 
 def divide_or_zero(numerator: Array | float, denominator: Array) -> Array:

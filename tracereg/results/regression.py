@@ -207,9 +207,13 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         fitted = self._trusted(rows) if isinstance(rows, MemoryRows) else rows
         return as_modelled(fitted.numbers, as_observed, self.options)
 
-    def _modelled_in_memory(self, what: str) -> MemoryRows:
-        rows = self._trusted(self._training(what).in_memory(what))
-        return replace(rows, block=self._modelled(what).in_memory(what))
+    def _fitted_rows(self, what: str) -> MemoryRows:
+        """Those rows as they were observed, with their labels."""
+        return self._trusted(self._training(what).in_memory(what))
+
+    def _as_modelled(self, rows: MemoryRows) -> MemoryRows:
+        modelled = as_modelled(rows.block, as_observed, self.options)
+        return replace(rows, block=modelled.in_memory("The filter"))
 
     # Coefficients and predictions
 
@@ -339,11 +343,12 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             about 1 for a typical row) and ``cooks_distance``.
         """
         covariance = self._covariance("influence")
-        rows = self._modelled_in_memory("get_influence()")
+        rows = self._fitted_rows("get_influence()")
         if self.options.serial and not self.serial:
             assert self._detail.unfiltered is not None
             covariance = covariance.with_residuals_of(self._detail.unfiltered)
-            rows = self._trusted(self._training("get_influence()").in_memory("get_influence()"))
+        else:
+            rows = self._as_modelled(rows)
         return pd.DataFrame(influence(covariance, rows.block, bool(self.scaling)), rows.index)
 
     # Tests and comparisons
@@ -401,7 +406,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         """
         check_choice("by", by, (None, "terms", "margin", "axis"))
         projection = self._projection("anova()")
-        rows = self._modelled_in_memory("anova()")
+        rows = self._as_modelled(self._fitted_rows("anova()"))
         if not projection.df:
             raise ValueError("anova() needs residual degrees of freedom. Use bootstrap().")
         return anova_table(

@@ -12,7 +12,7 @@ from tracereg.core.rows import weighted
 from tracereg.data.rows import MemoryRows
 from tracereg.formula.coding import Coding
 from tracereg.linalg.aliasing import column_norms
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, divide_or_zero
 from tracereg.linalg.columns import Columns, Product
 from tracereg.linalg.lowrank import left_singular
 from tracereg.report.plots import canvas, ordination, regression
@@ -114,5 +114,5 @@ def _predictors(coding: Coding, columns: Columns, scores: Array, points: Array) 
             centroids.append(means.set_axis(levels))
     x, y = (values - values.mean(axis=0) for values in (columns.dense(), scores))
     sizes = np.outer(column_norms(x), column_norms(y))
-    correlations = pd.DataFrame(x.T @ y / np.where(sizes > 0, sizes, np.inf), coding.names)
+    correlations = pd.DataFrame(divide_or_zero(x.T @ y, sizes), coding.names)
     return _Predictors(correlations[is_numeric], pd.concat(centroids))

@@ -94,7 +94,7 @@ def _expression(old: Node) -> Node:
     """States were in the order in which the calls end, and are now by where they begin."""
     ours = _TRANSFORMS - old["names"].keys()
     calls = [
-        node.func if isinstance(node, ast.Call) else node
+        node.func
         for node in sorted(ast.walk(ast.parse(old["code"])), key=_end)
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ours
     ]

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracereg.core.closed_form import GIVEN_RANK, Choice
+from tracereg.core.closed_form import Choice, given_by
 from tracereg.core.estimate import Estimate, Factors, Selection
 from tracereg.core.options import Options
 from tracereg.core.rows import Rows
@@ -87,8 +87,7 @@ def _selection(solution: Solution, options: Options) -> Selection:
     evidence = np.full(len(values) + 1, np.nan)
     evidence[1 : state.rank + 1] = components.log_evidence(state, components.principal_axes(state))
     choice = Choice(state.rank, figures={"log_evidence": evidence})
-    chosen_by = "evidence" if options.fixed_rank is None else GIVEN_RANK
-    return choice.selection(chosen_by, sigma * values, sigma * edge)
+    return choice.selection(given_by(options) or "evidence", sigma * values, sigma * edge)
 
 
 def _constants(cells: Cells, options: Options) -> Array:

@@ -31,7 +31,7 @@ from scipy.linalg import cho_factor, cho_solve, cholesky, lapack
 from tracereg.core.estimate import Factors
 from tracereg.core.options import Options
 from tracereg.core.search import MAX_UNKNOWNS, relative_tolerance
-from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.arrays import Array, Indices, row_squares
 from tracereg.linalg.edges import white_edge
 from tracereg.linalg.factor import cross_products
 from tracereg.linalg.jacobian import coordinates
@@ -279,7 +279,7 @@ class GaussNewton:
         ridge = ridges[component]
         triangle = cholesky(gram + np.diag(ridge), check_finite=False)
         root = lapack.dtrtri(triangle)[0]
-        effective_df = np.bincount(component, 1 - ridge * np.einsum("ij,ij->i", root, root))
+        effective_df = np.bincount(component, 1 - ridge * row_squares(root))
         used_dof = float(effective_df.sum())
         rss = float(resid @ resid)
         if self.shrink:

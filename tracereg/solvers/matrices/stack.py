@@ -17,7 +17,7 @@ from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import COPY_WORK, Columns, chunks
 from tracereg.linalg.factor import compress
 from tracereg.linalg.jacobian import coordinates, jacobian
-from tracereg.linalg.threads import parallel_map, pieces, product
+from tracereg.linalg.threads import parallel_sum, product
 
 # An entry of which the covariates leave less than this share would lose too many digits.
 _LEAST_SHARE = 1e-6
@@ -149,4 +149,4 @@ class Stack:
 
 def _sum_over_rows(X: Array, job: Callable[[slice], Array]) -> Array:
     """The sum of a function over ranges of the observations."""
-    return np.sum(parallel_map(job, pieces(len(X), COPY_WORK * X.size / 2, most=4)), axis=0)
+    return parallel_sum(job, len(X), work=COPY_WORK * X.size / 2)

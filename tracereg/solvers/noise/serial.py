@@ -73,8 +73,10 @@ def _as_working(working: WorkingRule, block: Block) -> Block:
 def _in_runs(runs: int, count: int, block: Block) -> Block:
     ranks = np.arange(len(block)) if block.order is None else np.argsort(block.order)
     run = (block.start + ranks) * runs // count
-    if block.series is not None and len(np.unique(block.series)) >= FEWEST_CLUSTERS:
-        run = np.unique(block.series, return_inverse=True)[1] % MOST_CLUSTERS
+    if block.series is not None:
+        units, unit_of = np.unique(block.series, return_inverse=True)
+        if len(units) >= FEWEST_CLUSTERS:
+            run = unit_of % MOST_CLUSTERS
     fold_groups = run if block.fold_groups is None else block.fold_groups
     return replace(block, clusters=run, fold_groups=fold_groups)
 
@@ -102,7 +104,8 @@ def predecessors(block: Block, options: Options, last_rows: Seams) -> Predecesso
     order = _order(block)
     previous = np.empty_like(order)
     previous[order] = np.r_[order[:1], order[:-1]]
-    for units in (block.series, None if options.run_length else block.clusters):
+    clusters = None if options.run_length else block.clusters
+    for units in (block.series, clusters):
         if units is not None:
             previous = np.where(units == units[previous], previous, np.arange(len(block)))
     starts = previous == np.arange(len(block))
@@ -112,7 +115,6 @@ def predecessors(block: Block, options: Options, last_rows: Seams) -> Predecesso
     seam = last_rows.get(block.start)
     if seam is not None and len(block):
         first = order[0]
-        clusters = None if options.run_length else block.clusters
         if clusters is None or seam.clusters == clusters[first]:
             rows = _with_row(rows, first, seam)
             starts[first] = False

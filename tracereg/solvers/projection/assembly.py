@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracereg.core.closed_form import GIVEN_RANK, GIVEN_THRESHOLD, Choice
+from tracereg.core.closed_form import Choice, given_by
 from tracereg.core.estimate import Coefficients, Estimate, Factors, Noise, Status
 from tracereg.core.options import Options
 from tracereg.estimates.least_squares import Basis, Covariance, Doubt
@@ -25,14 +25,12 @@ from tracereg.solvers.projection.spectrum import Components, Spectrum, decompose
 
 
 def _chosen_by(options: Options, folds: int, choice: Choice) -> str:
-    if options.threshold is not None:
-        return GIVEN_THRESHOLD
-    if not isinstance(options.rank, str):
-        return GIVEN_RANK
+    if given := given_by(options):
+        return given
     if not folds and options.rank_is_free and np.isnan(choice.threshold):
         return "tests on filtered rows"
     if not folds:
-        return RULES[options.rank].description
+        return RULES[str(options.rank)].description
     return f"{folds}-fold CV, 1-SE rule" if options.one_se else f"{folds}-fold cross-validation"
 
 

@@ -25,7 +25,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigvalsh
 
-from tracereg.linalg.arrays import EPS, Array
+from tracereg.linalg.arrays import EPS, TIED, Array
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.edges import ColouredEdge, coloured_edge, largest_share_quantile, white_edge
 from tracereg.linalg.projection import Projection
@@ -103,7 +103,7 @@ def overall_pvalue(spectrum: Spectrum) -> float:
 
 
 def sign_flip_pvalue(spectrum: Spectrum, kept: int, count: int = 999) -> float:
-    reached = _sign_flipped_values(spectrum, kept, count) >= spectrum.values[kept] * (1 - 1e-9)
+    reached = _sign_flipped_values(spectrum, kept, count) >= spectrum.values[kept] * TIED
     return (1 + int(reached.sum())) / (1 + count)
 
 

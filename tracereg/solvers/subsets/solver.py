@@ -19,7 +19,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from tracereg.arguments import check_integer
-from tracereg.core.closed_form import GIVEN_RANK, GIVEN_THRESHOLD, Choice, cut
+from tracereg.core.closed_form import Choice, cut, given_by
 from tracereg.core.covariates import Covariates
 from tracereg.core.estimate import Estimate, Factors
 from tracereg.core.goodness import residual_scale
@@ -116,14 +116,11 @@ def _best_subset(predictors: Array, y: Array, covariates: Covariates, options: O
 
     threshold = np.nan if options.threshold is None else options.threshold
     choice = Choice(len(chosen), threshold, {"rss": rss, "criterion": criterion})
-    chosen_by = "the best subset" if options.fixed_rank is None else GIVEN_RANK
-    if options.threshold is not None:
-        chosen_by = GIVEN_THRESHOLD
     directions = np.zeros((p, len(chosen)))
     directions[chosen] = r_factor(inverse.T).T / norms[chosen, None]
     return Term(
         matrix=_diagonal_matrix(p, chosen, standardized / norms[chosen]),
-        selection=choice.selection(chosen_by, values, noise_level),
+        selection=choice.selection(given_by(options) or "the best subset", values, noise_level),
         is_diagonal=True,
         used_dof=len(chosen),
         covariance=MatrixCovariance(directions, np.full(len(chosen), scale), np.zeros(p)),
