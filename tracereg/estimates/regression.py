@@ -38,8 +38,6 @@ class RegressionDetail:
         The rank k of X, the number q of responses that vary, and the rank of the intercept and Z.
     holes, noise_df
         The missing cells, and the residual degrees of freedom of all responses together.
-    is_wide
-        Whether there are more predictors than rows.
     penalties, shrinkage, folds
         Each predictor's ridge penalty, of which ``ridge`` is the common part; the factor on each
         component; and the number of folds, if there was cross-validation.
@@ -63,7 +61,6 @@ class RegressionDetail:
     unpenalised: int
     holes: int
     noise_df: int
-    is_wide: bool
     ridge: float
     penalties: Array
     shrinkage: Array

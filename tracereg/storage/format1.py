@@ -194,7 +194,7 @@ def _regression(old: Node) -> Node:
         projection=fit["projection"] and _projection(fit["projection"]),
         robust_variances=robust_variances,
         clusters=clusters,
-        **_kept("", sizes, "unpenalised holes noise_df is_wide").fields,
+        **_kept("", sizes, "unpenalised holes noise_df").fields,
         **_kept("", fit, "ridge shrinkage folds").fields,
     )
     estimate = Node(

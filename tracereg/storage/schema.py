@@ -87,7 +87,7 @@ SCHEMA = {
     # The detail of a regression.
     "regression": Record(
         RegressionDetail,
-        "centre level covariate_weights span responses unpenalised holes noise_df is_wide ridge "
+        "centre level covariate_weights span responses unpenalised holes noise_df ridge "
         "penalties shrinkage folds shares covariance projection robust_variances clusters "
         "spans_constant overall_pvalue unfiltered",
     ),

@@ -85,7 +85,6 @@ def assemble(
         unpenalised=layout.intercept + projection.covariate_rank,
         holes=0 if cells is None else cells.holes,
         noise_df=spectrum.df * spectrum.q if cells is None else cells.df,
-        is_wide=projection.is_wide,
         ridge=0.0 if ridge is None else ridge.penalty,
         penalties=np.zeros(layout.predictors) if ridge is None else ridge.penalty / ridge.relevance,
         shrinkage=components.shrinkage,
