@@ -97,6 +97,15 @@ def test_files_made_from_formulas_in_format_1_open(path, rng):
     assert_allclose(results.bse, expected["bse"])
 
 
+def test_singular_values_that_format_1_scaled_down_are_restored(tmp_path):
+    with zipfile.ZipFile(FOLDER / "format1.zip") as archive:
+        state = storage.read(archive.extract("tasks_default.npz", tmp_path))
+    cut = state["content"]["fields"]["outcome"]["fields"]["cut"]["fields"]
+    unscaled = cut["singular_values"].copy()
+    cut["singular_values"][cut["rank"] :] /= 60
+    assert_allclose(storage.from_state(state).singular_values, unscaled)
+
+
 def test_every_format_has_stored_files():
     versions = range(1, storage.FORMAT_VERSION + 1)
     assert [path.stem for path in ARCHIVES] == [f"format{version}" for version in versions]
