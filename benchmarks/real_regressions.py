@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import tracereg as tr
-from benchmarks.input_checks import tables
+from benchmarks.input_checks import r_tables, tables
 
 FITS = {"default": {}, "classical": {"scaling": None, "cov_type": "nonrobust", "serial": False}}
 
@@ -88,8 +88,35 @@ def populations(rng, pool):
     return rows
 
 
+def stored_by_group(parity):
+    """Up to 6 responses on a factor of 2 to 8 levels, in tables that keep its levels together."""
+    rows = []
+    for _, table in r_tables(parity):
+        numbers = table.select_dtypes("number").replace([np.inf, -np.inf], np.nan)
+        # A column that only ever rises numbers the rows.
+        is_response = [
+            x.nunique() > 8 and not x.is_monotonic_increasing for _, x in numbers.items()
+        ]
+        Y = numbers.loc[:, is_response].iloc[:, :6].dropna()
+        for _, factor in table.select_dtypes(exclude="number").loc[Y.index].items():
+            codes, levels = pd.factorize(factor)
+            is_stored = 2 <= len(levels) <= 8 and np.count_nonzero(np.diff(codes)) < len(levels)
+            if not is_stored or Y.shape[1] < 2 or len(Y) < 30 or not varies(Y.to_numpy()):
+                continue
+            model = tr.ReducedRankRegression(Y.to_numpy(), np.eye(len(levels))[codes][:, 1:])
+            plain = model.fit("full", scaling="standardize", cov_type="nonrobust")
+            if plain.anova().pvalue.iloc[0] <= 0.001:
+                for name, options in FITS.items():
+                    rows.append(
+                        {"fit": name, "missed in stored order": not model.fit(**options).rank}
+                    )
+            break
+    return rows
+
+
 def unrelated_series(rng, pool):
-    """Responses and predictors from two tables whose rows, in their own order, are serial."""
+    """Responses from a table whose rows, in their own order, are serial. The predictors come from
+    another such table, or are a step at an arbitrary time."""
 
     def is_serial(table):
         centred = table - table.mean(axis=0)
@@ -102,14 +129,14 @@ def unrelated_series(rng, pool):
 
     series = list(filter(is_serial, pool))
     rows = []
-    for _ in range(1000):
-        Y, X = (window(series[number]) for number in rng.choice(len(series), 2, replace=False))
-        if varies(Y, X):
-            model = tr.ReducedRankRegression(Y, X)
-            for name, options in FITS.items():
-                rows.append(
-                    {"fit": name, "rank on unrelated series": model.fit(**options).rank > 0}
-                )
+    for number in range(1000):
+        Y, X = (window(series[which]) for which in rng.choice(len(series), 2, replace=False))
+        step = np.arange(80) >= 20 + number % 40
+        for figure, predictors in [("unrelated series", X), ("a placebo step", step[:, None])]:
+            if varies(Y, X):
+                model = tr.ReducedRankRegression(Y, predictors.astype(float))
+                for name, options in FITS.items():
+                    rows.append({"fit": name, f"rank on {figure}": model.fit(**options).rank > 0})
     return rows
 
 
@@ -118,6 +145,7 @@ def main(parity):
     rng = np.random.default_rng(0)
     pool = list(wide_tables(parity))
     rows = samples(rng, pool) + populations(rng, pool) + unrelated_series(rng, pool)
+    rows += stored_by_group(parity)
     table = pd.DataFrame(rows).set_index("fit").astype(float).groupby("fit").mean()
     error = np.exp(table.pop("log error"))
     print(f"{len(pool)} tables; in percent", (100 * table.T).round(1).to_string(), sep="\n")

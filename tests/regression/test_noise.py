@@ -189,6 +189,27 @@ def test_rows_sorted_in_other_ways_by_their_outcome_are_not_serial(rng, by):
     assert_allclose(*(fit.bse for fit in fits))
 
 
+@pytest.mark.parametrize("size", [45, 15_000])
+@pytest.mark.parametrize("by", ["y", "total"])
+def test_rows_sorted_within_the_levels_of_a_factor_are_not_serial(rng, size, by):
+    level = np.repeat([0, 1, 2], size)
+    data = pd.DataFrame(rng.standard_normal((3 * size, 3)) + 0.4 * level[:, None], columns=[*"yzw"])
+    data = data.assign(level=level, total=data.sum(axis=1) + rng.standard_normal(3 * size))
+    tables = (data, data.sort_values(["level", by]))
+    results, of_sorted = (tr.rsc("y + z + w ~ C(level)", x).fit() for x in tables)
+    assert of_sorted.rank == 1
+    assert_allclose(of_sorted.bse, results.bse)
+
+
+@pytest.mark.parametrize(("trend", "step"), [(0, 0), (0.05, 0), (0, 3)])
+def test_a_series_with_a_step_stays_serial(rng, trend, step):
+    time = np.arange(150)[:, None]
+    after = (time >= 60).astype(float)
+    noises = lfilter([1], [1, -0.8], rng.standard_normal((20, 150, 3)), axis=1)
+    fits = [RRR(noise + trend * time + step * after, after).fit() for noise in noises]
+    assert sum(fit.cov_type == "runs" for fit in fits) >= 19
+
+
 def test_a_lagged_response_is_not_taken_for_noise(rng):
     y = lfilter([1], [1, -0.5, -0.4], rng.standard_normal(400))
     data = pd.DataFrame({"y": y}, pd.date_range("2000", periods=400))

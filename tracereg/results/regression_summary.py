@@ -40,7 +40,7 @@ def describe(results: RegressionResults) -> summary.Description:
     return summary.Description(
         title="Reduced-Rank Regression",
         data=list(_data_facts(results)),
-        fit=[Line(label, f"{results.rsquared:.3f}{adjusted}")],
+        fit=[Line(label, f"{results.rsquared:z.3f}{adjusted}")],
         full_rank=len(results.estimate.selection.singular_values),
         sigma_source=sigma_source,
         parts=[*_noise(results), *_by_response(results), coefficients],

@@ -96,7 +96,7 @@ def method_lines(results: Results[D, Labelled]) -> list[Line]:
 
 
 def rsquared_line(results: Results[D, Labelled], label: str = "R2") -> Line:
-    return Line(label, "undefined" if np.isnan(results.rsquared) else f"{results.rsquared:.3f}")
+    return Line(label, "undefined" if np.isnan(results.rsquared) else f"{results.rsquared:z.3f}")
 
 
 def coefficients(results: Results[D, Labelled], has_errors: bool) -> Section | Line:

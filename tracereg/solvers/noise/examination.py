@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from operator import add
 
 from tracereg.core.rows import Rows
 from tracereg.core.solver import WorkingRule
 from tracereg.linalg.threads import serial_blas
-from tracereg.solvers.noise import screen
+from tracereg.solvers.noise import screen, sorting
 from tracereg.solvers.noise.residuals import Residuals
 from tracereg.solvers.noise.screen import Findings, Sums
 from tracereg.solvers.projection.preparation import Compressed
@@ -34,12 +34,11 @@ def examine(
     standardized = fit.standardized(sample)
     effective = screen.effective_responses(standardized.residuals)
     sums = screen.sums_of(fit, standardized, sample.follows)
-    width = projection.layout.width
-    is_sorted = screen.has_monotone_response(sample, width) and screen.may_be_sorted(sample, width)
+    is_sorted = cache(partial(sorting.is_sorted, sample, projection.layout.width))
 
     def judged(sums: Sums, margin: float = 1.0) -> Findings:
         found = screen.findings(sums, effective, margin)
-        return found._replace(serial=1.0) if is_sorted else found
+        return found._replace(serial=1.0) if found.serial < _SUSPECT and is_sorted() else found
 
     if sample.is_whole:
         return judged(sums)

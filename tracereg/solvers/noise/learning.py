@@ -29,7 +29,7 @@ from tracereg.core.solver import WorkingRule
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.projection import Projection
 from tracereg.linalg.threads import serial_blas
-from tracereg.solvers.noise import responses, screen, serial
+from tracereg.solvers.noise import responses, serial, sorting
 from tracereg.solvers.noise.autoregression import Neighbours
 from tracereg.solvers.noise.residuals import Residuals, row_covariance
 from tracereg.solvers.noise.screen import Findings
@@ -76,7 +76,7 @@ def with_rows_learned(
 ) -> Options:
     projection = data.projection
     level = falling(_LEVEL, projection)
-    may_be_sorted = partial(screen.may_be_sorted, data.sample, projection.layout.width)
+    may_be_sorted = partial(sorting.may_be_sorted, data.sample, projection.layout.width)
     is_serial = bool(found.serial < level) if request.serial == "auto" else bool(request.serial)
     if is_serial and (not projection.df or options.ridge):  # Runs would serve only as folds.
         has_folds = rows.group_count("fold_groups") or rows.splits

@@ -34,8 +34,6 @@ _LEAST_CORRELATION = 0.1
 _SPREAD_FACTOR = 2.0
 _LEAST_EFFECTIVE_ROWS = 30
 _ROWS_FOR_COSINES = 128
-# About three standard errors of the ratio of mean steps, times the root of their number.
-_RATIO_MARGIN = 1.7
 
 
 def _zero() -> Array:
@@ -178,32 +176,3 @@ def stands_for_all(sample: Stretch, projection: Projection) -> bool:
     spread = totals * projection.count / len(shares)
     is_right = (spread < _SPREAD_FACTOR) & (spread > 1 / _SPREAD_FACTOR)
     return bool(np.all(is_right & (totals**2 > _LEAST_EFFECTIVE_ROWS * np.sum(shares**2, axis=0))))
-
-
-def has_monotone_response(sample: Stretch, width: int) -> bool:
-    """``width`` is that of the design."""
-    steps = np.diff(sample.values[:, width:], axis=0)
-    return bool(np.any(((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)) & steps.any(axis=0)))
-
-
-def may_be_sorted(sample: Stretch, width: int) -> bool:
-    """Whether the rows could be independent ones that were sorted, which makes them look serial.
-
-    They then have no time index, and their predictors are a smooth function of the order plus
-    independent noise, so that a step of two rows is no longer than a step of one.
-    """
-    if sample.have_times or not width:
-        return not sample.have_times
-    design = sample.values[:, :width]
-    # Ranks give skewed columns no more say than others.
-    ranks = np.array([np.searchsorted(np.sort(column), column) for column in design.T]).T
-    in_a_row = sample.follows[1:-1] & sample.follows[2:]
-    by_one = np.abs(ranks[1:-1] - ranks[:-2]) + np.abs(ranks[2:] - ranks[1:-1])
-    by_one = by_one[in_a_row].sum(axis=0) / 2
-    by_two = np.abs(ranks[2:] - ranks[:-2])[in_a_row].sum(axis=0)
-    ratios = by_two[by_one > 0] / by_one[by_one > 0]
-    if not len(ratios):
-        return True
-    return bool(
-        np.quantile(ratios, 0.5, method="lower") < 1 + _RATIO_MARGIN / np.sqrt(in_a_row.sum())
-    )
