@@ -20,6 +20,7 @@ nav:
       - docs/regression.md
       - docs/noise.md
       - docs/completion.md
+      - docs/dependence.md
       - docs/trace.md
       - docs/methods.md
       - docs/dask.md

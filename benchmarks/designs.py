@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.linear_model import LassoCV, OrthogonalMatchingPursuitCV, RidgeCV
 
 import tracereg as tr
-from benchmarks.harness import Case, relative_error
+from benchmarks.harness import Case, R, relative_error
 
 
 def cp_regression(y, X, rank):
@@ -57,6 +57,25 @@ def designs_with_tasks():
     yield Case("predict 500,000 rows", partial(_tasks(data).predict, data))
 
 
+def designs_as_mixed_models():
+    """Random intercepts and slopes with a covariate of whole tasks, beside lme4"""
+    formula = "y ~ x + arm + lowrank(x, by=task)"
+    for tasks, size in ((30, 10), (1_000, 20), (20_000, 10)):
+        rng = np.random.default_rng(8)
+        task = np.repeat(np.arange(tasks), size)
+        level, slope = rng.standard_normal((2, tasks))[:, task]
+        x, noise = rng.standard_normal((2, len(task)))
+        y = level + task % 2 + (1 + slope / 2) * x + noise
+        data = pd.DataFrame({"y": y, "x": x, "arm": task % 2, "task": task})
+        setup = "d <- setNames(as.data.frame(d), c('y', 'x', 'arm', 'task'))"
+        peer = R("lme4", "lmer(y ~ x + arm + (x | task), d)", {"d": data.to_numpy()}, setup)
+        yield Case(
+            f"{tasks:,} tasks of {size} rows",
+            lambda data=data: tr.MultiTaskRegression.from_formula(formula, data).fit(),
+            {"lme4": peer},
+        )
+
+
 def _tasks(data):
     return tr.MultiTaskRegression.from_formula("y ~ lowrank(cols('x*'), by=task)", data).fit()
 
@@ -85,4 +104,4 @@ def _subset(y, X):
     return tr.TraceRegression(y, X, structure="diagonal").fit().coefficients
 
 
-GROUPS = [designs_with_matrices, designs_with_tasks, designs_with_vectors]
+GROUPS = [designs_with_matrices, designs_with_tasks, designs_as_mixed_models, designs_with_vectors]

@@ -34,16 +34,20 @@ OWN = {
     """,
     completion: """
         complete impute transform row_effects column_effects sigma_by_column plot_missing plot_row
+        sigma_by_row ordered correlated bounds treatment_effect placebo_test plot_event_study
     """,
     trace: "coefficients",
     diagonal: "coefficients",
-    multitask: "task_params with_tasks",
+    multitask: "task_params with_tasks task_bse cov_re variance_components",
 }
 # All that a default fit may refuse, with the reason that it must give.
 REFUSALS = {
     (regression, "plot_cv"): "cv",
     (completion, "matrix_bse"): "get_prediction",
     (completion, "matrix_conf_int"): "get_prediction",
+    (completion, "treatment_effect"): "treated",
+    (completion, "placebo_test"): "treated",
+    (completion, "plot_event_study"): "treated",
     (trace, "coefficients"): "diagonal",
 }
 MAY_HOLD_NAN = {
@@ -112,7 +116,7 @@ def test_each_member_answers_unless_the_table_excuses_it(make, example, rank, tm
         elif isinstance(answer, float | pd.Series | pd.DataFrame) and name not in MAY_HOLD_NAN:
             assert not np.any(pd.isna(answer)), name
         else:
-            assert answer is not None or name in ("save", "scaling"), name
+            assert answer is not None or name in ("save", "scaling", "ordered"), name
 
 
 def test_the_rank_and_its_selection(results, rank):

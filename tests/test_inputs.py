@@ -382,9 +382,9 @@ def test_clusters_of_whole_tasks_are_resampled_and_give_no_replicates_of_entries
 
 def test_groups_of_a_wide_tables_rows_are_drawn_together(rng):
     table = completion(rng).data.pivot(index="row", columns="column", values="y")
-    table += 20 * (table.index.to_numpy() // 10)[:, None]
+    table += 20 * (table.index.to_numpy() // 8)[:, None]
     results = tr.MatrixCompletion(table).fit()
-    grouped = results.bootstrap(40, groups=table.index // 10).bse["Intercept"]
+    grouped = results.bootstrap(40, groups=table.index // 8).bse["Intercept"]
     assert grouped > 2 * results.bootstrap(40).bse["Intercept"]
 
 

@@ -157,6 +157,7 @@ def clear_fits():
     sample = column_masks(900, (8, 30), 3, random_state=0)
     yield tr.MultiTaskRegression(sample.y, sample.X, sample.task).fit()
     rows = tr.simulate.completion(1500, (50, 40), 3, sigma=0.5, random_state=0).frame()
+    rows["y"] += 2 * np.sin(rows.row**2) + 2 * np.cos(rows.column**2)
     yield tr.MatrixCompletion.from_formula("y ~ lowrank(row, column)", rows).fit()
 
 

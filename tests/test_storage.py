@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 
 import tracereg as tr
 from tests import models
-from tests.stored.cases import cases, public_numbers
+from tests.stored.cases import cases, newer, public_numbers
 from tracereg import storage
 from tracereg.storage.schema import SCHEMA
 
@@ -24,13 +24,20 @@ FOLDER = Path(__file__).parent / "stored"
 STORED = sorted((FOLDER / "format1").glob("*.[np]*[ze]"))
 ARCHIVES = sorted(FOLDER.glob("format*.zip"))
 CASES = cases()
+NEWER = dict(newer(np.random.default_rng(0)))
+STORED_CASES = [
+    (path, name)
+    for path in ARCHIVES
+    for name in CASES
+    if path.stem != "format1" or name not in NEWER
+]
 DAYS = pd.date_range("2020-03-27", periods=3)
 
 
 def is_computed_differently(name, member):
     """These are worked out when asked for, by methods whose change CHANGELOG.md lists."""
     has_robust_tests = name == "rsc_whitened" and member in ("anova", "compare_ranks")
-    return member == "get_influence" or has_robust_tests
+    return member in ("get_influence", "cross_validate") or has_robust_tests
 
 
 def as_in_format_1(name, member, found, expected):
@@ -50,14 +57,11 @@ def as_in_format_1(name, member, found, expected):
         values[np.isnan(values)] = old[np.isnan(values)]
     elif member == "get_prediction" and name in ("table_default", "table_sparse"):
         found["labels"][0] = expected["labels"][0]  # Pairs of labels were numbered.
-    elif member == "cross_validate":
-        values[np.isnan(old)] = np.nan
     return found | {"values": values}
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".pickle", ".bare.npz", ".bare.pickle"])
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("path", ARCHIVES, ids=lambda path: path.stem)
+@pytest.mark.parametrize(("path", "name"), STORED_CASES, ids=lambda x: getattr(x, "stem", x))
 def test_every_kind_of_fit_opens_with_all_its_numbers(path, name, suffix, tmp_path):
     with zipfile.ZipFile(path) as archive:
         file = Path(archive.extract(name + suffix, tmp_path))

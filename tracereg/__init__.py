@@ -13,6 +13,7 @@ from tracereg.results import (
     RegressionResults,
     TraceResults,
     load,
+    pool,
 )
 
 __version__ = "0.2.0"
@@ -30,6 +31,7 @@ __all__ = [
     "TraceResults",
     "datasets",
     "load",
+    "pool",
     "rsc",
     "simulate",
 ]

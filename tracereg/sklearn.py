@@ -119,7 +119,8 @@ class LowRankImputer(base.OneToOneFeatureMixin, base.TransformerMixin, base.Base
 
     def fit(self, X: UserData, y: UserData = None) -> Self:
         """Learn the columns' structure from X of shape (rows, features), with NaN in its holes."""
-        model = MatrixCompletion(self._validated(X, reset=True), effects=self.effects)
+        # New rows are filled one by one, so nothing can be learned from the order of these.
+        model = MatrixCompletion(self._validated(X, reset=True), self.effects, ordered=None)
         self.results_ = model.fit(rank=self.rank, bounds=self.bounds, progress=False)
         self.results_.remove_data()
         self.rank_ = self.results_.rank

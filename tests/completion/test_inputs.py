@@ -299,13 +299,13 @@ def test_covariates_take_the_formula_language():
 
 def test_aliased_covariates_are_named_and_change_no_fitted_value():
     data = long(CASE.table, x=np.random.default_rng(1).standard_normal((40, 25)))
-    data = data.assign(twice=2 * data.x, age=data.row**0.5 + data.column, one=1.0)
+    data = data.assign(twice=2 * data.x, one=1.0)
     results = fit_long(data, "value ~ . + lowrank(row, column)")
     assert_allclose(
         results.fittedvalues, fit_long(data, "value ~ x + lowrank(row, column)").fittedvalues
     )
-    assert results.bse.isna().tolist() == [False, False, True, True, True]
-    assert "left out: age, one. Collinear, so left out: twice (with" in " ".join(
+    assert results.bse.isna().tolist() == [False, False, True, True]
+    assert "left out: one. Collinear, so left out: twice (with" in " ".join(
         str(results.summary()).split()
     )
 

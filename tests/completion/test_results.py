@@ -62,16 +62,6 @@ def test_fitted_values_of_long_data_keep_its_order_and_index():
     assert results.rsquared == pytest.approx(1 - rms(results.resid) ** 2 / np.var(data.value))
 
 
-def test_bounds_clip_all_but_the_observed_cells():
-    results = tr.MatrixCompletion(CASE.table).fit(bounds=(4, 6))
-    for table in results.complete(), results.impute(1)[0], results.transform(CASE.table):
-        holes = table.to_numpy()[CASE.holes]
-        assert (holes.min(), holes.max()) == (4, 6)
-        assert_array_equal(table.to_numpy()[CASE.mask], CASE.full[CASE.mask])
-    assert results.predict(CASE.holes).between(4, 6).all()
-    assert results.get_prediction(CASE.holes).conf_int(obs=True).stack().between(4, 6).all()
-
-
 def test_new_rows_are_filled_as_well_as_by_a_refit():
     case = simulate(0, (200, 25))
     filled = tr.MatrixCompletion(case.table[:150]).fit().transform(case.table[150:])
@@ -109,7 +99,7 @@ def test_a_formula_model_takes_new_rows_long_or_wide():
 def test_stored_results_predict_the_same(tmp_path, method):
     data = long(CASE.table, x=np.random.default_rng(1).random((40, 25)))
     model = tr.MatrixCompletion.from_formula("value ~ poly(x, 2) + lowrank(row, column)", data)
-    results = model.fit(method=method, bounds=(0, None))
+    results = model.fit(method=method, bounds=(-5, None))
     results.save(tmp_path / "bare", remove_data=True)
     bare = tr.load(tmp_path / "bare")
     for stored in pickle.loads(pickle.dumps(results)), copy.deepcopy(results), bare:

@@ -76,6 +76,20 @@ def completions(rng):
     yield "table_long", Case(model, {}, (long[:3],))
 
 
+def newer(rng):
+    """The kinds of fit that format 1 did not have."""
+    walks = rng.standard_normal((40, 10)).cumsum(axis=1) * np.geomspace(1, 9, 40)[:, None]
+    unit, year = np.indices(walks.shape).reshape(2, -1)
+    long = pd.DataFrame({"y": walks.ravel(), "unit": unit, "year": year, "size": unit % 7})
+    long["d"] = (unit < 3) & (year > 6)
+    model = tr.MatrixCompletion.from_formula("y ~ size + treated(d) + lowrank(unit, year)", long)
+    yield "table_treated", Case(model, {}, (long[5:10],))
+    long["x"] = rng.standard_normal(400)
+    long["y"] = long["size"] + rng.standard_normal(400) * (0.1 + long.x**2)
+    model = tr.MultiTaskRegression.from_formula("y ~ size + lowrank(x, by=unit)", long)
+    yield "tasks_uneven", Case(model, {}, (long[:3].assign(unit=[0, 1, 99]),))
+
+
 def traces(rng):
     X, z = rng.standard_normal((40, 3, 4)), rng.standard_normal(40)
     y = z + 2 * X[:, 0, 0] + 0.5 * rng.standard_normal(40)
@@ -109,7 +123,7 @@ def tasks(rng):
 
 
 def cases():
-    makers = (regressions, completions, traces, tasks)
+    makers = (regressions, completions, traces, tasks, newer)
     return {name: case for make in makers for name, case in make(np.random.default_rng(0))}
 
 
@@ -120,7 +134,7 @@ def calls(name, new):
         asked |= {"transform": new, "anova": ("terms", 19), "get_influence": ()}
         asked |= {"rank_test": (), "compare_ranks": ()}
     if name.startswith("table"):
-        asked |= {"complete": (), "cross_validate": (2,)}
+        asked |= {"complete": (), "cross_validate": (2,), "treatment_effect": ()}
     return asked
 
 
@@ -137,6 +151,8 @@ def public_numbers(results, name, new):
                 answers[method] = getattr(results, method)(*arguments)
     if "get_prediction" in answers:
         answers["get_prediction"] = answers["get_prediction"].summary_frame().iloc[:, :6]
+    if "treatment_effect" in answers:
+        del answers["treatment_effect"]["term"]
     for column, values in answers.pop("selection").items():
         answers[f"selection.{column}"] = values
     return {member: _as_json(answer) for member, answer in answers.items()}

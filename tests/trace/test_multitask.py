@@ -126,8 +126,7 @@ def test_a_new_task_from_fewer_rows_than_predictors(method):
     assert extended.matrix.iloc[:, :35].equals(results.matrix)
     alone = results.with_tasks(new[new.task == 37].head(10))
     assert alone.task_params[37].to_numpy() == pytest.approx(extended.task_params[37].to_numpy())
-    with pytest.raises(ValueError, match=r"not seen the task 3\d.*with_tasks"):
-        results.predict(new)
+    assert np.mean((results.predict(new) - new.y) ** 2) > 0.5 * new.y.var()
     with pytest.raises(ValueError, match="tasks that the model has: 35"):
         extended.with_tasks(new)
 
@@ -165,7 +164,7 @@ def test_intervals_cover_a_covariate_that_is_correlated_with_the_predictors():
 
 def test_aliased_columns_are_named_and_change_nothing():
     data = column_masks(300, (3, 15), 1, random_state=0).frame()
-    data = data.assign(total=data.x1 + data.x2, size=0.1 * data.task, copy=data.x3 * 2)
+    data = data.assign(total=data.x1 + data.x2, size=0.1, copy=data.x3 * 2)
     other = fit(data, "y ~ size + lowrank(x1 + x2 + x3 + total + copy, by=task)")
     assert other.fittedvalues.to_numpy() == pytest.approx(
         fit(data).fittedvalues.to_numpy(), abs=1e-8

@@ -10,6 +10,7 @@ import numpy as np
 from tracereg.core.rows import Block
 from tracereg.linalg.aliasing import Aliases
 from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.columns import chunks
 from tracereg.linalg.lowrank import svd_of_product
 from tracereg.linalg.threads import blas_for
 
@@ -39,11 +40,44 @@ class Coefficients(NamedTuple):
     """Of the intercept, if there is one, and the covariates: (terms, responses).
 
     An aliased column has 0 in both fields. ``cov`` is given for a single response, where there is
-    a formula for it.
+    a formula for it. ``df`` has each one's degrees of freedom, where they are not the residuals'.
     """
 
     values: Array
     cov: Array | None = None
+    df: Array | None = None
+
+
+class ByCell(NamedTuple):
+    """Values for some cells of a table, under their sorted flat positions."""
+
+    keys: Indices
+    values: Array
+
+    @classmethod
+    def of(cls, cells: Block, values: Array) -> ByCell:
+        keys = cells.row_codes * cells.shape[1] + cells.column_codes
+        order = np.argsort(keys, kind="stable")
+        return cls(keys[order], values[order])
+
+    def put(self, block: Block, values: Array) -> None:
+        """Overwrites the values of those rows of the block that are such cells."""
+        if not len(self.keys):
+            return
+        keys = block.row_codes * block.shape[1] + block.column_codes
+        found = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        is_here = (self.keys[found] == keys) & (block.column_codes >= 0)
+        values[is_here] = self.values[found[is_here]]
+
+
+class Limits(NamedTuple):
+    """The range of each column of a table, and last that of an unseen one."""
+
+    low: Array
+    high: Array
+
+    def of(self, block: Block) -> tuple[Array, Array]:
+        return self.low[block.column_codes], self.high[block.column_codes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,16 +96,41 @@ class Selection:
     figures: dict[Figure, Array] = field(default_factory=dict)
 
 
+class VarianceFunction(NamedTuple):
+    """``constant + Σ weights · max(signs · (x − knots), 0)²``, for these columns x of ``[Z X]``."""
+
+    columns: Indices
+    knots: Array
+    signs: Array
+    weights: Array
+    constant: float
+
+    def terms(self, design: Array) -> Array:
+        return np.maximum(self.signs * (design[:, self.columns] - self.knots), 0) ** 2
+
+    def at(self, block: Block) -> Array:
+        design = block.design
+        values = np.empty(len(block))
+        for rows in chunks(len(block), design.width):
+            values[rows] = self.constant + self.terms(design.read(rows)) @ self.weights
+        return values
+
+
 @dataclass(frozen=True, eq=False)
 class Noise:
     """The distribution of an observation of weight 1 about its mean.
 
     ``by_column`` has a variance for each column of the matrix, where the model lets them differ.
+    ``by_row`` multiplies it for each row of a table, and ``by_cell`` replaces both. Among tasks,
+    ``by_design`` multiplies it, and an unseen one has ``sigma``.
     """
 
     sigma: float
     df_resid: float
     by_column: Array | None = None
+    by_row: Array | None = None
+    by_cell: ByCell | None = None
+    by_design: VarianceFunction | None = None
 
     def variances(self, block: Block) -> Array:
         """(rows, responses), or a shape that broadcasts to it."""
@@ -79,7 +138,16 @@ class Noise:
             return np.full((len(block), 1), self.sigma**2)
         if block.column is None:
             return np.broadcast_to(self.by_column, (len(block), len(self.by_column)))
-        return self.by_column[block.column, None]
+        variances = self.by_column[block.column]
+        if block.row is None:
+            variances[block.column < 0] = self.sigma**2
+        if self.by_design is not None:
+            variances *= self.by_design.at(block)
+        if self.by_row is not None:
+            variances *= self.by_row[block.row_codes]
+        if self.by_cell is not None:
+            self.by_cell.put(block, variances)
+        return variances[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,12 +197,20 @@ class Estimate(Generic[D]):
     noise: Noise
     status: Status
     detail: D
+    limits: Limits | None = None
 
     def predict(self, block: Block) -> Array:
         """The means of the rows, (rows, responses), with their offset."""
         means = self.detail.predict(self.matrix, self.coefficients, block)
         if block.offset is not None:
             means += block.offset[:, None]
+        return means
+
+    def bounded(self, block: Block) -> Array:
+        """The same within any limits."""
+        means = self.predict(block)
+        if self.limits is not None:
+            np.clip(means[:, 0], *self.limits.of(block), out=means[:, 0])
         return means
 
     def variances(self, block: Block) -> Array | None:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
-import numpy as np
-
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, Indices
 
 MAXITER = 500
 TOL = 0.01
@@ -51,9 +50,14 @@ class Options:
     run_length: int = 0
     needs_evidence: bool = False
 
-    # Completion's.
+    # Completion's. The bounds are (2, columns + 1), with NaN where the data are to show them. An
+    # order lists the rows or columns from first to last, if their labels are times.
     effects: str = "both"
-    bounds: tuple[float, float] = (-np.inf, np.inf)
+    bounds: Array | None = None
+    ordered: str | None = None
+    correlated: bool | Literal["auto"] = False
+    row_order: Indices | None = None
+    column_order: Indices | None = None
 
     @property
     def fixed_rank(self) -> int | None:
@@ -77,6 +81,10 @@ class Options:
     def shrinks(self) -> bool:
         """A threshold asks for the rank-penalized criterion itself, which does not shrink."""
         return self.shrink and self.threshold is None and not self.is_spectral
+
+    def low_rank_only(self) -> Options:
+        """For refits that need neither the fills of a table's holes nor their range."""
+        return replace(self, bounds=None, ordered=None, correlated=False)
 
     def penalty(self, n: float, mu: float) -> float | None:
         """What the threshold charges for each component, in the sum of squares of n rows."""

@@ -15,7 +15,7 @@ from tracereg.data.labels import locate
 from tracereg.data.table import Table, key_of
 from tracereg.data.types import UserData
 from tracereg.data.values import factorize, kind_of, reject_two_spellings, trimmed
-from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.columns import Columns
 
 Axis: TypeAlias = Literal["row", "column"]
@@ -55,6 +55,8 @@ class MemoryRows:
         What the block's ``row`` and ``column`` are positions in.
     unobserved
         In completion, the cells that were given with covariates but without a response.
+    treated
+        In completion, the cells that ``treated()`` hides, with their responses if they have any.
     fitted
         The fitted values, in saved results that lack the predictors.
     tables
@@ -70,6 +72,7 @@ class MemoryRows:
     row_labels: pd.Index | None = None
     column_labels: pd.Index | None = None
     unobserved: Block | None = None
+    treated: Block | None = None
     fitted: Array | None = None
     tables: tuple[Table, ...] = ()
 
@@ -120,10 +123,12 @@ class MemoryRows:
             dropped=self.dropped + len(self) - len(positions),
         )
 
-    def with_responses(self) -> MemoryRows:
-        """Missing responses get a weight of 0, and rows that have none are set aside."""
+    def with_responses(self, is_treated: Mask | None = None) -> MemoryRows:
+        """Missing responses get a weight of 0. Rows with none are set aside, as are the treated."""
         block = self.block
         observed = ~np.isnan(block.response.array())
+        if is_treated is not None:
+            observed[is_treated] = False
         has_any = observed.any(axis=1)
         rows = self if has_any.all() else self.take(np.flatnonzero(has_any))
         if not observed[has_any].all():
@@ -134,7 +139,8 @@ class MemoryRows:
         # A cell without a response is a hole to fill, not a row that was lost.
         needs_holes = block.covariates.width or block.offset is not None
         holes = block.take(np.flatnonzero(~has_any)) if needs_holes else None
-        return replace(rows, dropped=self.dropped, unobserved=holes)
+        treated = None if is_treated is None else block.take(np.flatnonzero(is_treated))
+        return replace(rows, dropped=self.dropped, unobserved=holes, treated=treated)
 
     def copied(self) -> MemoryRows:
         """With a response and covariates of their own, which the user cannot overwrite."""
@@ -149,6 +155,7 @@ class MemoryRows:
             self,
             block=copy(self.block),
             unobserved=None if self.unobserved is None else copy(self.unobserved),
+            treated=None if self.treated is None else copy(self.treated),
             tables=tuple(table.unwatched() for table in self.tables),
         )
 

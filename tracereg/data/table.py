@@ -18,9 +18,9 @@ from tracereg.data.values import Factorized, as_numbers, kind_of, reject_extreme
 from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.columns import Columns
 
-# What a model uses some columns for. `Block` has a field for each.
+# What a model uses some columns for. `Block` has a field for each but the treatment.
 Role: TypeAlias = Literal[
-    "response", "covariates", "predictors", "offset", "weights", "row", "column"
+    "response", "covariates", "predictors", "offset", "weights", "row", "column", "treatment"
 ]
 Tables: TypeAlias = Mapping[Role, "Table"]
 

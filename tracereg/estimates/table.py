@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from tracereg.core.estimate import Coefficients, Factors
+from tracereg.core.estimate import ByCell, Coefficients, Factors
 from tracereg.core.rows import Block
 from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.grid import products_at
@@ -56,6 +56,41 @@ class Side:
         return covariance_root(unpack(self.posteriors.cov))
 
 
+class RowModel(NamedTuple):
+    """The Gaussian distribution of a row's cells in these columns."""
+
+    columns: Indices
+    mean: Array
+    precision: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """What the cells say about the holes beyond the low rank.
+
+    The noise is ``"independent"``, ``"serial"`` in each series on its own, or ``"correlated"``
+    across the table, with so many ``lags``. ``means`` and their ``variances`` replace the low-rank
+    ones.
+    """
+
+    rows_ordered: bool
+    columns_ordered: bool
+    kind: str = "independent"
+    lags: int = 0
+    means: ByCell | None = None
+    variances: ByCell | None = None
+    row_model: RowModel | None = None
+
+
+class Treatment(NamedTuple):
+    """The average ``effect`` in so many cells and units, and the treated cells that it lacks."""
+
+    effect: float
+    cells: int
+    units: int
+    left_out: int
+
+
 @dataclass(frozen=True, eq=False)
 class TableDetail:
     """A cell's mean is ``centre[j] + scale[j] * rows.mean[i] @ columns.mean[j]``, plus the part of
@@ -74,6 +109,8 @@ class TableDetail:
     column_counts: Indices
     distinct: int
     rsquared_within: float = np.nan
+    dependence: Dependence | None = None
+    treatment: Treatment | None = None
 
     def predict(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array:
         row = block.row_codes
@@ -87,10 +124,19 @@ class TableDetail:
             values[apart] = products_at(row[apart], column[apart], effects, self.columns.mean)
         values *= self.scale[column]
         values += self.centre[column]
+        values[self._is_blank(block)] = np.nan
+        if self.dependence and self.dependence.means:
+            self.dependence.means.put(block, values)
         if block.covariates.width:
             values += self.covariate_part(coefficients, block)
-        values[self.rows.blank[row] | self.columns.blank[column]] = np.nan
         return values[:, None]
+
+    def _is_blank(self, block: Block) -> Mask:
+        is_blank = self.rows.blank[block.row_codes] | self.columns.blank[block.column_codes]
+        if self.dependence and self.dependence.columns_ordered:
+            # Nothing says where in the order a new label belongs.
+            is_blank |= block.column_codes == UNSEEN
+        return is_blank
 
     def covariate_part(self, coefficients: Coefficients, block: Block) -> Array:
         slopes = coefficients.values[self._covariates(coefficients)]
@@ -99,18 +145,23 @@ class TableDetail:
     def variances(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array | None:
         if coefficients.cov is None:
             return None
-        row = block.row_codes.copy()
-        column = block.column_codes.copy()
-        is_blank = self.rows.blank[row] | self.columns.blank[column]
-        apart = self.between_blocks(block)
-        row[apart] = column[apart] = UNSEEN
-        terms = [products_at(row, column, x.left, x.right) for x in self._variance_terms]
-        variances = np.maximum(np.sum(terms, axis=0), 0) * self.scale[column] ** 2
-        variances[is_blank] = np.nan
+        variances = self.table_variances(block)
+        variances[self._is_blank(block)] = np.nan
+        if self.dependence and self.dependence.variances:
+            self.dependence.variances.put(block, variances)
         covariates = self._covariates(coefficients)
         centred = block.covariates.read(slice(None), self.covariate_centre)
         cov = coefficients.cov[covariates, covariates]
         return (variances + np.einsum("ci,ci->c", centred @ cov, centred))[:, None]
+
+    def table_variances(self, block: Block) -> Array:
+        """Those of the effects and the low-rank part together."""
+        row = block.row_codes.copy()
+        column = block.column_codes.copy()
+        apart = self.between_blocks(block)
+        row[apart] = column[apart] = UNSEEN
+        terms = [products_at(row, column, x.left, x.right) for x in self._variance_terms]
+        return np.maximum(np.sum(terms, axis=0), 0) * self.scale[column] ** 2
 
     def entry_variances(self, matrix: Factors) -> None:
         return None
@@ -138,15 +189,15 @@ class TableDetail:
 
     @property
     def column_effects(self) -> Array:
-        return np.where(self.columns.blank, np.nan, self._column_levels - self.level)[:-1]
+        return np.where(self.columns.blank, np.nan, self.column_levels - self.level)[:-1]
 
     @property
     def level(self) -> float:
         """The mean of a typical cell, at the centre of the covariates."""
-        return float(self._column_levels[self.columns.block >= 0].mean())
+        return float(self.column_levels[self.columns.block >= 0].mean())
 
     @property
-    def _column_levels(self) -> Array:
+    def column_levels(self) -> Array:
         """Each column's mean in a typical row."""
         return self.centre + self.scale * (self.columns.mean @ self.rows.mean[UNSEEN])
 

@@ -47,6 +47,11 @@ class Levels(NamedTuple):
     mean_variance: float = 0.0
 
 
+def covariate_values(coefficients: Coefficients, block: Block) -> Array:
+    """The coefficients without any intercept."""
+    return coefficients.values[len(coefficients.values) - block.covariates.width :, 0]
+
+
 @dataclass(frozen=True, eq=False)
 class TaskCovariance:
     """The errors of the coefficients, in the symbols above.
@@ -88,6 +93,7 @@ class TaskDetail:
 
     ``counts`` are the rows of the tasks that were fitted. ``has_average_slopes`` says that the
     covariates span the predictors, so that the matrix holds deviations, as in a mixed model.
+    ``effects_root`` is a root of the covariance of ``[intercept, slopes]`` over the tasks.
     """
 
     intercepts: Array
@@ -96,12 +102,17 @@ class TaskDetail:
     levels: Levels
     covariance: TaskCovariance | None = None
     has_average_slopes: bool = False
+    effects_root: Array | None = None
 
     def predict(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array:
         task = block.column_codes
         along = block.predictors.times(matrix.left)
         own = self.intercepts[task] + np.einsum("nk,nk->n", along, matrix.right[task])
-        return block.covariates.times(coefficients.values) + own[:, None]
+        params = covariate_values(coefficients, block)
+        mean = self.population.mean
+        typical = self.levels.mean - self.levels.centre @ np.r_[matrix.left @ mean, params]
+        own = np.where(task < 0, typical + along @ mean, own)
+        return block.covariates.times(params[:, None]) + own[:, None]
 
     def variances(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array | None:
         covariance = self.covariance
@@ -113,7 +124,37 @@ class TaskDetail:
             task = block.column_codes[rows]
             contrasts = columns.read(rows) - covariance.pivots[task]
             variances[rows] += covariance.of_contrasts(matrix, task, contrasts)
+        unseen = np.flatnonzero(block.column_codes < 0)
+        if len(unseen):
+            variances[unseen] = self._of_unseen(coefficients, block.take(unseen))
         return variances[:, None]
+
+    def _of_unseen(self, coefficients: Coefficients, block: Block) -> Array | float:
+        """How tasks differ, plus the error of their average."""
+        if self.effects_root is None or coefficients.cov is None:
+            return np.nan
+        ones = np.ones((len(block), 1))
+        own = np.hstack([ones, block.predictors.dense()]) @ self.effects_root
+        shared = np.hstack([ones[:, : block.intercept], block.covariates.dense()])
+        if self.has_average_slopes:
+            return row_squares(own) + np.einsum("ni,ni->n", shared @ coefficients.cov, shared)
+        # The mean slopes are not among the coefficients. They err as an average over the tasks.
+        covariates = slice(int(block.intercept), None)
+        centred = shared[:, covariates] - self.levels.centre[block.predictors.width :]
+        of_covariates = np.einsum(
+            "ni,ni->n", centred @ coefficients.cov[covariates, covariates], centred
+        )
+        return row_squares(own) * (1 + 1 / len(self.counts)) + of_covariates
+
+    def intercept_variances(self, matrix: Factors) -> Array | None:
+        covariance = self.covariance
+        if covariance is None:
+            return None
+        variances = covariance.pivot_variances.copy()
+        for part in chunks(len(variances), covariance.row_size, least=64):
+            task = np.arange(len(variances))[part]
+            variances[part] += covariance.of_contrasts(matrix, task, -covariance.pivots[part])
+        return variances
 
     def entry_variances(self, matrix: Factors) -> Array | None:
         covariance = self.covariance

@@ -150,7 +150,19 @@ class Design:
             column_labels=None if column is None else column.labels,
             tables=tuple(dict.fromkeys(tables.values())),
         )
+        if "treatment" in tables:
+            return rows.with_responses(self._are_treated(columns("treatment")))
         return rows.with_responses() if "response" in tables and self["response"].optional else rows
+
+    def _are_treated(self, treatment: Columns) -> Mask:
+        values = treatment.array()[:, 0]
+        others = values[(values != 0) & (values != 1)]
+        if len(others):
+            raise ValueError(
+                f"treated() takes 0 and 1, or booleans, but {self['treatment'].variables[0]!r} has "
+                f"{others[0]:g}. Compare it with something, as in treated(year >= adopted)."
+            )
+        return np.equal(values, 1)
 
     def _label_name(self, role: Role) -> str:
         return "task" if role in self.unnamed else self[role].variables[0]

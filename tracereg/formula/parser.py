@@ -28,7 +28,7 @@ from tracereg.formula.translation import patsy_name, translate
 # A variable is the key of a column or the text of an expression; a term is a product of variables.
 Term: TypeAlias = tuple[str, ...]
 
-_SPECIALS = ("Condition", "offset", "lowrank")
+_SPECIALS = ("Condition", "offset", "lowrank", "treated")
 
 
 @dataclass
@@ -45,11 +45,19 @@ class Formula:
     intercept: bool = True
     condition: list[Term] = field(default_factory=list)
     offsets: list[str] = field(default_factory=list)
+    treatments: list[str] = field(default_factory=list)
     lowrank: list[list[Term]] = field(default_factory=list)
     by: str | None = None
     expressions: dict[str, Expression] = field(default_factory=dict)
     spellings: dict[str, str] = field(default_factory=dict)
     lags: dict[str, Lag] = field(default_factory=dict)
+
+    def reject_treatments(self) -> None:
+        if self.treatments:
+            raise ValueError(
+                "treated() belongs to MatrixCompletion, as in 'y ~ treated(d) + lowrank(unit, "
+                "time)'. Here, write the treatment as an ordinary term."
+            )
 
     @property
     def outside_lowrank(self) -> list[Term]:
@@ -157,6 +165,9 @@ class _Parser:
         if name == "offset":
             variables = self._variables(inside)
             self.formula.offsets = list(dict.fromkeys(self.formula.offsets + variables))
+        elif name == "treated":
+            variables = self._variables(inside)
+            self.formula.treatments += variables
         else:
             terms = self._sum(self._summands(inside))
             self.formula.condition = _in_order([*self.formula.condition, *terms])

@@ -126,7 +126,17 @@ def _reject_rows(name: str, value: object, table: Table) -> None:
 
 def _check_builtin(name: str, is_called: bool, table: Table) -> None:
     if is_called and not hasattr(builtins, name):
-        known = [*FUNCTIONS, *TRANSFORMS, "Condition", "cbind", "cols", "lag", "offset", "lowrank"]
+        known = [
+            *FUNCTIONS,
+            *TRANSFORMS,
+            "Condition",
+            "cbind",
+            "cols",
+            "lag",
+            "offset",
+            "lowrank",
+            "treated",
+        ]
         if name in known:
             raise ValueError(f"{name}() cannot stand inside another function or an interaction.")
         raise ValueError(

@@ -48,7 +48,7 @@ _ROUNDING = 1e-9
 def trusted(solver: Solver[D], block: Block, options: Options) -> Mask:
     """``options`` are for the fits along the way."""
     response = _standardized_response(block)
-    options = replace(options, progress=False, robust=False)
+    options = replace(options, progress=False, robust=False).low_rank_only()
     search = _Search(solver, block, options, response.spreads)
     core, remote = distances.centre(_standardized_design(block))
     kept = core & ~remote & ~distances.centre(response.values).remote

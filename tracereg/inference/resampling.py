@@ -25,6 +25,8 @@ from tracereg.progress import track
 
 # A row with more is all but interpolated, and its residual says little about the noise.
 MOST_LEVERAGE = 0.9
+# Samples of fewer lines are too much alike.
+_FEWEST_LINES = 5
 
 
 class Problem(NamedTuple):
@@ -93,6 +95,11 @@ def with_replacement(problem: Problem, lines: Literal["row", "column"] | None = 
     if lines is not None and block.clusters is None:
         codes = block.row_codes if lines == "row" else block.column_codes
         units = np.unique(codes, return_inverse=True)[1]
+    if lines is not None and units.max() + 1 < _FEWEST_LINES:
+        raise ValueError(
+            f"bootstrap() draws whole rows, tasks or groups here, and needs {_FEWEST_LINES} of "
+            f"them, not {units.max() + 1}. Read conf_int() of the fit, which allows for so few."
+        )
     # Copies of a row share a fold, or cross-validation would test on what it has seen.
     grouped = replace(block, clusters=None)
     if block.fold_groups is None:
@@ -156,6 +163,17 @@ def deal(units: Indices, folds: int, rng: np.random.Generator) -> Indices:
     return (rng.permutation(units.max() + 1) % folds)[units]
 
 
+def tiles(block: Block, size: tuple[int, int], options: Options) -> Indices:
+    """Numbers the rectangles of this size that hold a table's cells, with any times in order."""
+    row = block.row_codes
+    column = block.column_codes
+    if options.row_order is not None:
+        row = np.argsort(options.row_order)[row]
+    if options.column_order is not None:
+        column = np.argsort(options.column_order)[column]
+    return np.unique(row // size[0] * block.shape[1] + column // size[1], return_inverse=True)[1]
+
+
 def held_out(refitter: Refitter[D], problem: Problem, fold: Indices) -> HeldOut:
     block, options = problem
     count = int(fold.max()) + 1
@@ -165,7 +183,7 @@ def held_out(refitter: Refitter[D], problem: Problem, fold: Indices) -> HeldOut:
     for number, estimate in enumerate(refitter.fit_each(training, count, "Folds")):
         positions = np.flatnonzero(fold == number)
         test = block.take(positions)
-        means[positions] = estimate.predict(test)
+        means[positions] = estimate.bounded(test)
         of_mean = estimate.variances(test)
         if of_mean is not None:
             weights = 1.0 if test.weights is None else test.weights[:, None]
@@ -241,8 +259,4 @@ def cross_validate(
     known = observed & ~np.isnan(predictions[first].means)
     if not known.any():
         raise ValueError("No held-out cell can be predicted: each is alone in its row or column.")
-    bounds = models[first].bounds
-    return {
-        name: score(block, found._replace(means=np.clip(found.means, *bounds)), deviations, known)
-        for name, found in predictions.items()
-    }
+    return {name: score(block, found, deviations, known) for name, found in predictions.items()}

@@ -110,6 +110,7 @@ def ordinary_parts(formula: Formula) -> Parts:
 
 def lowrank_terms(formula: Formula, example: str) -> Part:
     """The one argument that ``lowrank()`` must have."""
+    formula.reject_treatments()
     if len(formula.lowrank) != 1 or not formula.lowrank[0]:
         raise ValueError(f"The formula needs one lowrank() term, as in {example!r}.")
     return Part.of_terms(formula.lowrank[0], formula.intercept)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -17,12 +16,20 @@ from tracereg.data.wide import read_wide
 from tracereg.formula.coding import Coding, Part
 from tracereg.formula.design import Design
 from tracereg.formula.namespace import caller_namespace
-from tracereg.formula.parser import Formula
+from tracereg.formula.parser import Formula, Term
 from tracereg.formula.reading import MISSING, Parts, Sample, read_formula
+from tracereg.inference.treatment import overview
 from tracereg.models.base import Model, check_one_response, ordinary_parts, with_axes
+from tracereg.models.completion_arguments import (
+    ORDERS,
+    checked_bounds,
+    checked_correlated,
+    time_order,
+)
 from tracereg.models.options import chances, common_options
+from tracereg.models.panels import check_treated, reject_plain_treatments
 from tracereg.results import MatrixCompletionResults
-from tracereg.solvers.cells import solver
+from tracereg.solvers import table as solver
 from tracereg.solvers.cells.cells import EFFECTS
 
 
@@ -40,6 +47,8 @@ class MatrixCompletion(Model):
         Inverse variances of the cells, up to a factor. A weight of 0 makes a hole.
     exog : mapping, optional
         Ordinary covariates: for each name, a table of shape (rows, columns).
+    ordered : {"auto", "rows", "columns", "both", None}
+        The axes along which neighbours are alike, as in a time series. "auto" tests each.
     missing : {"drop", "raise"}
         What to do with an observed cell that lacks a covariate or, in long data, a label.
 
@@ -60,9 +69,11 @@ class MatrixCompletion(Model):
         weights: UserData = None,
         exog: UserData = None,
         *,
+        ordered: str | None = "auto",
         missing: str = "drop",
     ) -> None:
         check_choice("effects", effects, EFFECTS)
+        check_choice("ordered", ordered, ORDERS)
         check_choice("missing", missing, MISSING)
         rows = read_wide(table, weights, exog, missing)
         codings: dict[Role, Coding] = {
@@ -75,6 +86,8 @@ class MatrixCompletion(Model):
             codings["weights"] = Coding.of_columns("numbers", ["weights"])
         self._adopt(Sample(Design(None, EFFECTS[effects].intercept, codings), rows))
         self.effects = effects
+        self.ordered = ordered
+        self._controls: list[Term] = []
 
     @classmethod
     def from_formula(
@@ -84,6 +97,7 @@ class MatrixCompletion(Model):
         effects: str | None = None,
         weights: UserData = None,
         *,
+        ordered: str | None = "auto",
         missing: str = "drop",
     ) -> Self:
         """The model for long data, in which each row is one observation of a cell.
@@ -91,13 +105,16 @@ class MatrixCompletion(Model):
         Parameters
         ----------
         formula : str
-            ``"value ~ covariates + lowrank(row, column)"``.
+            ``"value ~ covariates + lowrank(row, column)"``. In a panel, ``treated(d)`` hides the
+            cells in which d is 1, and the rows are then the units and the columns the times.
         data : DataFrame or mapping
             A row whose response is missing is a hole with known covariates.
         effects : {"both", "rows", "columns", "none"}, optional
             By default "both", or "none" if the formula has ``0 +``.
         weights : str or array, optional
             The name of a column, or one weight for each row of the data.
+        ordered : {"auto", "rows", "columns", "both", None}
+            As for a wide table. The labels are sorted.
         missing : {"drop", "raise"}
 
         Examples
@@ -109,10 +126,18 @@ class MatrixCompletion(Model):
         ['Intercept', 'value', 'capital']
         """
         check_choice("effects", effects, [None, *EFFECTS])
-        roles = partial(_roles, effects=effects)
+        check_choice("ordered", ordered, ORDERS)
+        controls: list[Term] = []
+
+        def roles(parsed: Formula) -> Parts:
+            controls.extend(parsed.condition)
+            return _roles(parsed, effects)
+
         sample = read_formula(formula, data, roles, caller_namespace(), weights, missing)
         model = cls._of(sample._replace(rows=sample.rows.in_memory("MatrixCompletion").copied()))
         model.effects = effects or ("both" if sample.design.intercept else "none")
+        model.ordered = ordered
+        model._controls = controls
         return model
 
     def _adopt(self, sample: Sample) -> None:
@@ -121,6 +146,8 @@ class MatrixCompletion(Model):
         if not len(rows):
             raise ValueError("The table has no observed cell: all are missing or have weight 0.")
         super()._adopt(with_axes(sample, rows.labels("row"), rows.labels("column")))
+        if rows.treated is not None:
+            check_treated(self._design, rows)
 
     def fit(
         self,
@@ -131,7 +158,8 @@ class MatrixCompletion(Model):
         sigma: float | None = None,
         row_probabilities: UserData = None,
         column_probabilities: UserData = None,
-        bounds: tuple[float | None, float | None] | None = None,
+        correlated: bool | str = "auto",
+        bounds: UserData = None,
         robust: bool = False,
         maxiter: int = MAXITER,
         tol: float = TOL,
@@ -153,8 +181,12 @@ class MatrixCompletion(Model):
             The standard deviation of the noise, if it is known. It is then not estimated.
         row_probabilities, column_probabilities : array or Series, optional
             For the closed form: known chances, up to a factor, of sampling each row and column.
-        bounds : (low, high), optional
-            Predictions are clipped to this range. Either end may be None.
+        correlated : "auto" or bool
+            Whether holes are filled under noise that is correlated across the table and along any
+            order. "auto" lets the evidence decide, unless the rank or sigma is given.
+        bounds : (low, high), or a mapping from columns to such pairs, optional
+            Fills and draws are kept within them, and None leaves an end open. A column without
+            bounds keeps the limits that its cells show, such as 0 or the ends of a scale.
         robust : bool
             Set outlying cells aside. ``row_weights`` then has 0 for them.
         maxiter : int
@@ -169,7 +201,8 @@ class MatrixCompletion(Model):
         MatrixCompletionResults
         """
         design = self._design
-        block = self._rows.in_memory("MatrixCompletion").block
+        rows = self._rows.in_memory("MatrixCompletion")
+        block = rows.block
         known = {
             "row_probabilities": row_probabilities,
             "column_probabilities": column_probabilities,
@@ -193,16 +226,26 @@ class MatrixCompletion(Model):
                 raise ValueError(
                     f"rank='klopp' assumes uniform sampling, so it cannot take {name}."
                 )
+        if rows.treated is None and options.fixed_rank != 0 and not options.is_spectral:
+            reject_plain_treatments(design, block, self._controls)
+        # The columns of a panel are times, however few there are to show it.
+        ordered = "columns" if rows.treated and self.ordered == "auto" else self.ordered
         options = replace(
             options,
             effects=self.effects,
-            bounds=_checked_bounds(bounds),
+            bounds=checked_bounds(bounds, block, design.column_labels),
+            ordered=None if options.is_spectral else ordered,
+            correlated=checked_correlated(correlated, self.ordered, options),
+            row_order=time_order(design.row_labels),
+            column_order=time_order(design.column_labels),
             row_cov=chances("row_probabilities", row_probabilities, design.row_labels),
             column_cov=chances("column_probabilities", column_probabilities, design.column_labels),
         )
-        return MatrixCompletionResults(
-            design, options, self._solve(solver.fit, options), self._rows
-        )
+        estimate = self._solve(solver.fit, options)
+        if rows.treated is not None:
+            detail = replace(estimate.detail, treatment=overview(estimate, rows.treated))
+            estimate = replace(estimate, detail=detail)
+        return MatrixCompletionResults(design, options, estimate, rows)
 
 
 def _roles(formula: Formula, effects: str | None) -> Parts:
@@ -221,16 +264,8 @@ def _roles(formula: Formula, effects: str | None) -> Parts:
         )
     parts = ordinary_parts(formula)
     parts["response"] = replace(parts["response"], optional=True)
+    if len(formula.treatments) > 1:
+        raise ValueError("treated() takes one treatment, and a formula can have it only once.")
+    if formula.treatments:
+        parts["treatment"] = Part("numbers", formula.treatments)
     return {**parts, "row": Part("labels", sides[:1]), "column": Part("labels", sides[1:])}
-
-
-def _checked_bounds(bounds: UserData) -> tuple[float, float]:
-    try:
-        low, high = (None, None) if bounds is None else bounds
-        low = -np.inf if low is None else float(low)
-        high = np.inf if high is None else float(high)
-    except (TypeError, ValueError):
-        raise TypeError(f"bounds must be a pair (low, high), not {bounds!r}.") from None
-    if not low < high:
-        raise ValueError(f"bounds must be (low, high) with low below high, not {bounds!r}.")
-    return low, high

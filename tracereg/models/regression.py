@@ -265,6 +265,7 @@ rsc = ReducedRankRegression.from_formula
 
 
 def _roles(formula: Formula) -> Parts:
+    formula.reject_treatments()
     if formula.lowrank or formula.by:
         raise ValueError(
             "In rsc every term outside Condition() is low-rank already. Remove lowrank(), or use "

@@ -5,6 +5,7 @@ from tracereg.results.bootstrap import Bootstrap
 from tracereg.results.completion import MatrixCompletionResults
 from tracereg.results.loading import load
 from tracereg.results.multitask import MultiTaskResults
+from tracereg.results.pooling import pool
 from tracereg.results.prediction import Prediction
 from tracereg.results.regression import RegressionResults
 from tracereg.results.trace import TraceResults
@@ -18,4 +19,5 @@ __all__ = [
     "Results",
     "TraceResults",
     "load",
+    "pool",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +15,7 @@ import pandas as pd
 from scipy import special
 
 from tracereg import storage
-from tracereg.arguments import Seed, check_integer, check_size, seed_of
+from tracereg.arguments import Seed, check_integer, check_size, listing, seed_of
 from tracereg.core.estimate import D, Estimate, Factors, Figure
 from tracereg.core.options import Options
 from tracereg.core.rows import Block
@@ -221,7 +222,7 @@ class Results(ABC, Generic[D, Labelled]):
     def pvalues(self) -> Labelled:
         """Two-sided p-values of the coefficients."""
         t = np.asarray(self.tvalues).reshape(len(self._terms), len(self._responses))
-        return self._by_term(2 * special.stdtr(self._t_df, -np.abs(t)))
+        return self._by_term(2 * special.stdtr(np.reshape(self._param_df, (-1, 1)), -np.abs(t)))
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Confidence intervals for the coefficients.
@@ -233,7 +234,7 @@ class Results(ABC, Generic[D, Labelled]):
         """
         errors = self.bse
         index = labelling.term_index(errors)
-        return labelling.t_intervals(flat(self.params), flat(errors), self._t_df, alpha, index)
+        return labelling.t_intervals(flat(self.params), flat(errors), self._param_df, alpha, index)
 
     def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """The coefficients as a tidy table.
@@ -244,11 +245,11 @@ class Results(ABC, Generic[D, Labelled]):
             One row for each coefficient, with columns ``response`` (in a regression), ``term``,
             ``estimate``, ``std_err``, ``t``, ``pvalue``, ``lower`` and ``upper``.
         """
-        table = self.conf_int(alpha)
-        columns = {"estimate": self.params, "std_err": self.bse}
-        columns |= {"t": self.tvalues, "pvalue": self.pvalues}
-        for position, (name, values) in enumerate(columns.items()):
-            table.insert(position, name, flat(values))
+        errors = self.bse
+        index = labelling.term_index(errors)
+        table = labelling.estimates_table(
+            flat(self.params), flat(errors), self._param_df, alpha, index
+        )
         return table.reset_index()
 
     @property
@@ -292,6 +293,12 @@ class Results(ABC, Generic[D, Labelled]):
     def _t_df(self) -> float:
         """The degrees of freedom of the t distribution behind tests and intervals."""
         return self.df_resid if self.options.sigma is None else np.inf
+
+    @property
+    def _param_df(self) -> Array | float:
+        """A coefficient that rests on few groups has fewer."""
+        df = self.estimate.coefficients.df
+        return self._t_df if df is None else df
 
     def _no_formula(self, what: str) -> ValueError:
         # Every fit has a likelihood, unless it was saved before there was one.
@@ -385,7 +392,7 @@ class Results(ABC, Generic[D, Labelled]):
 
     @property
     def _means(self) -> Callable[[Block], Array]:
-        return partial(_bounded_means, self.estimate, self.options.bounds)
+        return self.estimate.bounded
 
     def _predict(self, rows: LabelledRows) -> Labelled:
         return rows.map(partial(self._by_response.on_given_rows, self._means))
@@ -399,19 +406,21 @@ class Results(ABC, Generic[D, Labelled]):
             weights = rows.block.weights if weights is None else weights
         else:
             rows = new_rows.in_memory("get_prediction()")
-        means = rows.spread(self.estimate.predict(rows.block))
+        means = rows.spread(self.estimate.bounded(rows.block))
         of_mean = rows.spread(self._mean_variances(rows.block))
         of_noise = rows.spread(self.estimate.noise.variances(rows.block))
         of_noise = (
             of_noise
             / weights_for(1.0 if weights is None else weights, data, rows.given_index)[:, None]
         )
+        limits = self.estimate.limits
+        bounds = None if limits is None else rows.spread(np.column_stack(limits.of(rows.block)))
         return Prediction(
             predicted_mean=self._by_response(means, rows.given_index),
             se_mean=self._by_response(np.sqrt(of_mean), rows.given_index),
             se_obs=self._by_response(np.sqrt(of_mean + of_noise), rows.given_index),
             df=self._prediction_df,
-            bounds=self.options.bounds,
+            bounds=bounds,
         )
 
     def _mean_variances(self, block: Block) -> Array:
@@ -479,6 +488,7 @@ class Results(ABC, Generic[D, Labelled]):
             draws[number] = self._param_values(refit).reshape(params.shape)
             if is_apart:
                 matrix_draws[number] = refit.matrix.dense()
+        _warn_of_gaps(draws, params)
         if matrix is None:
             return Bootstrap(params, draws, ranks)
         if not is_apart:
@@ -525,6 +535,11 @@ class Results(ABC, Generic[D, Labelled]):
         """
         block = self._grouped("cross_validate()", groups)
         units = self._fold_units(block, check_integer("folds", folds, 2))
+        return self._cross_validated(block, units, folds, random_state, progress)
+
+    def _cross_validated(
+        self, block: Block, units: Indices, folds: int, random_state: Seed, progress: bool
+    ) -> pd.DataFrame:
         if folds > units.max() + 1:
             raise ValueError(f"folds must not exceed the {units.max() + 1} observations or groups.")
         fold = resampling.deal(units, folds, np.random.default_rng(seed_of(random_state)))
@@ -642,9 +657,17 @@ class Results(ABC, Generic[D, Labelled]):
         return rows
 
 
-def _bounded_means(estimate: Estimate[D], bounds: tuple[float, float], block: Block) -> Array:
-    means = estimate.predict(block)
-    return np.clip(means, *bounds) if np.isfinite(bounds).any() else means
+def _warn_of_gaps(draws: Array, params: pd.DataFrame | pd.Series) -> None:
+    lacking = np.isnan(draws) & params.notna().to_numpy()
+    counts = (lacking.any(axis=2) if lacking.ndim == 3 else lacking).sum(axis=0)
+    if counts.any():
+        terms = listing(f"{x!r} ({n})" for x, n in zip(params.index, counts, strict=True) if n)
+        warnings.warn(
+            f"Some of the {len(draws)} samples lack the few rows or groups on which these terms "
+            f"rest, and give them NaN: {terms}. Their errors come from the other samples, and are "
+            "too small.",
+            stacklevel=3,
+        )
 
 
 def _finished(

@@ -4,31 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from tracereg.arguments import Seed, check_integer, check_size, seed_of
+from tracereg.arguments import Seed, check_choice, check_integer, check_size, seed_of
 from tracereg.core.options import Options
 from tracereg.core.rows import Block
-from tracereg.core.solver import Solver
+from tracereg.core.solver import Solver, as_observed
 from tracereg.data.labels import axis_name, lacks_label, locate
 from tracereg.data.rows import MemoryRows
 from tracereg.data.types import UserData
 from tracereg.estimates.table import TableDetail
 from tracereg.formula.new_cells import read_cells, read_table_rows
 from tracereg.inference import resampling
+from tracereg.inference.treatment import steps_since_onset
 from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.threads import serial_blas
 from tracereg.report import Report
 from tracereg.report.plots import completion as plots
 from tracereg.results import summary
 from tracereg.results.base import Results, Scheme
 from tracereg.results.completion_summary import describe
-from tracereg.results.labelling import t_intervals
 from tracereg.results.prediction import Prediction
-from tracereg.solvers.cells import filling, solver
-from tracereg.solvers.cells.cells import EFFECTS
+from tracereg.results.treatment import Study
+from tracereg.solvers import table as solver
+from tracereg.solvers.cells import filling
+from tracereg.solvers.cells.cells import EFFECTS, Cells
+from tracereg.solvers.dependence.draws import redrawing
+from tracereg.solvers.dependence.new_rows import refilled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -80,6 +86,35 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         assert self.estimate.noise.by_column is not None
         sigmas = np.sqrt(self.estimate.noise.by_column[:-1])
         return pd.Series(sigmas, self.design.column_labels, name="sigma")
+
+    @property
+    def sigma_by_row(self) -> pd.Series:
+        """Each row's noise standard deviation: ``sigma``, unless the rows were found to differ."""
+        by_row = self.estimate.noise.by_row
+        ratios = 1.0 if by_row is None else np.sqrt(by_row[:-1])
+        return pd.Series(self.sigma * ratios, self.design.row_labels, name="sigma")
+
+    @property
+    def ordered(self) -> str | None:
+        """The axes whose order was used: ``"rows"``, ``"columns"``, ``"both"`` or None."""
+        found = self.estimate.detail.dependence
+        if found is None or not found.rows_ordered:
+            return "columns" if found and found.columns_ordered else None
+        return "both" if found.columns_ordered else "rows"
+
+    @property
+    def correlated(self) -> bool:
+        """Whether the holes were filled under correlated noise, and not by the low rank alone."""
+        found = self.estimate.detail.dependence
+        return found is not None and found.kind != "independent"
+
+    @property
+    def bounds(self) -> pd.DataFrame:
+        """The ``lower`` and ``upper`` limit of each column's fills and draws."""
+        limits = self.estimate.limits
+        assert limits is not None
+        ends = {"lower": limits.low[:-1], "upper": limits.high[:-1]}
+        return pd.DataFrame(ends, self.design.column_labels)
 
     @property
     def matrix_bse(self) -> pd.DataFrame:
@@ -143,9 +178,12 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         """The table with its holes filled, and its observed cells as they were given.
 
         A cell that was observed more than once holds the weighted mean of its observations. A row
-        with neither a label nor a value, such as a blank line of a file, stays blank.
+        with neither a label nor a value, such as a blank line of a file, stays blank unless it lies
+        within a series.
         """
-        return self._with_blank_rows(self._filled(self._cells("complete()"), self.estimate.predict))
+        cells = self._cells_and_holes("complete()")
+        table = filling.filled_table(cells.block, cells.unobserved, self.estimate.bounded)
+        return self._with_blank_rows(_labelled(table, cells))
 
     def transform(self, new_rows: UserData, exog: UserData = None) -> pd.DataFrame:
         """Fill the holes of new rows, without a refit. Each row is filled from its own cells.
@@ -163,7 +201,10 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         """
         self._require_posterior("transform()")
         rows = read_table_rows(self.design, new_rows, exog)
-        return self._filled(rows, filling.for_new_rows(self.estimate, rows.block).predict)
+        fill = filling.for_new_rows(self.estimate, rows.block).predict
+        is_hole = np.isnan(filling.observed_table(rows.block))
+        revise = partial(refilled, self.estimate.detail, self.options, is_hole)
+        return self._filled(rows, fill, revise)
 
     def impute(self, m: int = 5, random_state: Seed = 0) -> list[pd.DataFrame]:
         """Completed tables for multiple imputation, which differ as much as the holes are in doubt.
@@ -171,25 +212,144 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         Parameters
         ----------
         m : int
-            The number of tables. Each draws factors, effects, coefficients and noise anew.
+            The number of tables. Each draws the parameters and the noise anew. A column of whole
+            numbers gets whole numbers.
         random_state : int or Generator
         """
         self._require_posterior("impute()")
-        cells = self._cells("impute()")
+        cells = self._cells_and_holes("impute()")
         rows, columns = self.design.shape
         check_size(check_integer("m", m, 1) * rows, columns, "The tables", filling.USE_PREDICT)
         rng = np.random.default_rng(seed_of(random_state))
-        tables = (self._filled(cells, filling.sampler(self.estimate, rng)) for _ in range(m))
+        fitted = self._trusted(cells).block
+        with serial_blas():
+            redraw = redrawing(
+                self.estimate, Cells.of(fitted, as_observed(fitted)), self.options, rng
+            )
+            tables = [
+                self._filled(cells, filling.sampler(self.estimate, rng), redraw, rounds=True)
+                for _ in range(m)
+            ]
         return [self._with_blank_rows(table) for table in tables]
+
+    def treatment_effect(
+        self,
+        by: str | None = None,
+        alpha: float = 0.05,
+        *,
+        random_state: Seed = 0,
+        progress: bool = True,
+    ) -> pd.DataFrame:
+        """The average effect on the cells of ``treated()``: observed less what the others imply.
+
+        The standard errors come from placebo treatments of untreated units, for which the table is
+        fitted up to eight more times.
+
+        Parameters
+        ----------
+        by : {None, "unit", "time", "event"}
+            One average, or one for each treated unit, period, or number of periods since the onset.
+        alpha : float
+        random_state : int or Generator
+            For the order of the placebos.
+        progress : bool
+
+        Returns
+        -------
+        DataFrame
+            With the columns of `coef_table`, and indexed by those labels.
+        """
+        rng = np.random.default_rng(seed_of(random_state))
+        return self._study("treatment_effect()", progress).table(by, alpha, rng)
+
+    def placebo_test(
+        self,
+        periods: int = 3,
+        by: str | None = None,
+        alpha: float = 0.05,
+        *,
+        random_state: Seed = 0,
+        progress: bool = True,
+    ) -> pd.DataFrame:
+        """`treatment_effect` for the last ``periods`` before each onset, which are hidden for it.
+
+        An effect there shows that the treated units were already leaving the others' paths.
+        """
+        study = self._study("placebo_test()", progress).backdated(
+            check_integer("periods", periods, 1)
+        )
+        return study.table(by, alpha, np.random.default_rng(seed_of(random_state)))
+
+    def _study(self, what: str, progress: bool) -> Study:
+        if "treatment" not in self.design:
+            raise ValueError(
+                f"{what} needs a formula with a treatment: 'y ~ treated(d) + lowrank(unit, time)'."
+            )
+        rows = self._trusted(self._cells(what))
+        assert rows.treated is not None
+        return Study(
+            design=self.design,
+            refitter=resampling.Refitter(self._solver, progress),
+            problem=resampling.Problem(rows.block, self.options),
+            estimate=self.estimate,
+            treated=rows.treated,
+            events=steps_since_onset(rows.treated),
+        )
+
+    def cross_validate(
+        self,
+        folds: int = 5,
+        random_state: Seed = 0,
+        progress: bool = True,
+        *,
+        groups: UserData = None,
+        holdout: str | tuple[int, int] = "cells",
+    ) -> pd.DataFrame:
+        """Errors on held-out cells, beside two baselines. Hold out what your holes are like.
+
+        Parameters
+        ----------
+        folds, random_state, progress, groups
+            As in the other models.
+        holdout : {"cells", "runs", "blocks", "rows", "columns"} or (height, width)
+            What stays in one fold. A run follows the order within one series, and a block spans
+            both ways; each side is a twentieth of the table's, but at least 3. A pair
+            gives the size.
+
+        Returns
+        -------
+        DataFrame
+            Rows "model", "effects only" and "column means"; columns ``rmse``, ``mae``,
+            ``scaled_rmse`` and ``coverage``.
+        """
+        if holdout == "cells":
+            return super().cross_validate(folds, random_state, progress, groups=groups)
+        if groups is not None:
+            raise ValueError("groups and holdout both say what stays in one fold. Give only one.")
+        block = self._grouped("cross_validate()", None)
+        size = _tile_size(holdout, block.shape, along_rows=self.ordered == "rows")
+        units = resampling.tiles(block, size, self.options)
+        return self._cross_validated(
+            block, units, check_integer("folds", folds, 2), random_state, progress
+        )
 
     def _with_blank_rows(self, table: pd.DataFrame) -> pd.DataFrame:
         is_empty = self.estimate.detail.row_counts == 0
+        if self.ordered in ("rows", "both"):  # Within a series it is a gap.
+            first, last = np.flatnonzero(~is_empty)[[0, -1]]
+            is_empty[first:last] = False
         if is_empty.any():
             table.loc[is_empty & lacks_label(table)] = np.nan
         return table
 
     def _cells(self, what: str) -> MemoryRows:
         return self._training(what).in_memory(what)
+
+    def _cells_and_holes(self, what: str) -> MemoryRows:
+        cells = self._cells(what)
+        return replace(
+            cells, unobserved=filling.holes_with_covariates(cells.block, cells.unobserved)
+        )
 
     def _require_posterior(self, what: str) -> None:
         if self.options.is_spectral:
@@ -198,12 +358,17 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
                 "Fit with the default method."
             )
 
-    def _filled(self, rows: MemoryRows, fill: Callable[[Block], Array]) -> pd.DataFrame:
-        def bounded(holes: Block) -> Array:
-            return np.clip(fill(holes), *self.options.bounds)
-
-        table = filling.filled_table(rows.block, rows.unobserved, bounded)
-        return pd.DataFrame(table, rows.labels("row"), rows.labels("column"), copy=False)
+    def _filled(
+        self,
+        rows: MemoryRows,
+        fill: Callable[[Block], Array],
+        revise: Callable[[Array], Array],
+        rounds: bool = False,
+    ) -> pd.DataFrame:
+        table = filling.revised_table(
+            self.estimate, rows.block, rows.unobserved, fill, revise, rounds
+        )
+        return _labelled(table, rows)
 
     def _grouped(self, what: str, groups: UserData) -> Block:
         if groups is None or self.design.formula is not None:
@@ -220,7 +385,7 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
     def _scheme(self, problem: resampling.Problem) -> Scheme:
         """Whole rows allow for dependence within a row. The rank stays at its fitted value,
         because the noise of a row drawn twice would pass for signal."""
-        options = replace(problem.options, rank=self.rank, threshold=None)
+        options = replace(problem.options, rank=self.rank, threshold=None).low_rank_only()
         draw = resampling.with_replacement(problem._replace(options=options), lines="row")
         return Scheme(draw, keeps_matrix=False)
 
@@ -232,7 +397,9 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         return np.unique(cells, return_inverse=True)[1]
 
     def _without_matrix(self) -> Options:
-        return replace(super()._without_matrix(), effects="both", method="variational")
+        return replace(
+            super()._without_matrix(), effects="both", method="variational"
+        ).low_rank_only()
 
     def plot_missing(self, ax: Axes | None = None) -> Axes:
         """Plot which cells are observed; return the axes."""
@@ -244,6 +411,14 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         rows = rows.to_flat_index().rename(axis_name(rows, "row"))
         columns = columns.to_flat_index().rename(axis_name(columns, "column"))
         return plots.pattern(row, column, rows, columns, ax)
+
+    def plot_event_study(
+        self, periods: int = 3, alpha: float = 0.05, ax: Axes | None = None
+    ) -> Axes:
+        """Plot the effects by time since the onset, after `placebo_test` of so many periods."""
+        after = self.treatment_effect("event", alpha)
+        before = self.placebo_test(periods, "event", alpha) if periods else after[:0]
+        return plots.event_study(before, after, ax)
 
     def plot_row(self, row: UserData, alpha: float = 0.05, ax: Axes | None = None) -> Axes:
         """Plot a row's observations and its fitted values with their prediction band.
@@ -263,19 +438,37 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         observed = rows.block.take(np.flatnonzero(rows.block.row == position))
         cells = filling.whole_row(observed, rows.unobserved, position)
         columns = pd.Index(cells.column_codes)
-        means = self.estimate.predict(cells)
-        variances = self.estimate.variances(cells)
+        means = self.estimate.bounded(cells)
         band = None
-        if variances is not None:
-            errors = np.sqrt(variances + self.estimate.noise.variances(cells))
-            band = t_intervals(means[:, 0], errors[:, 0], np.inf, alpha, columns)
-            band = band.clip(*self.options.bounds)
+        if self.estimate.coefficients.cov is not None:
+            prediction = self._prediction(MemoryRows(cells, columns, len(cells)), None, None)
+            band = prediction.conf_int(obs=True, alpha=alpha)
         return plots.row_profile(
             observed=pd.Series(observed.response.dense()[:, 0], observed.column_codes),
-            fitted=pd.Series(np.clip(means[:, 0], *self.options.bounds), columns),
+            fitted=pd.Series(means[:, 0], columns),
             band=band,
             level=1 - alpha,
             columns=self.design.column_labels,
             title=row,
             ax=ax,
         )
+
+
+def _tile_size(
+    holdout: str | tuple[int, int], shape: tuple[int, int], along_rows: bool
+) -> tuple[int, int]:
+    if isinstance(holdout, tuple) and len(holdout) == 2:
+        return check_integer("holdout", holdout[0], 1), check_integer("holdout", holdout[1], 1)
+    height, width = (max(side // 20, 3) for side in shape)
+    sizes = {
+        "runs": (height, 1) if along_rows else (1, width),
+        "blocks": (height, width),
+        "rows": (1, shape[1]),
+        "columns": (shape[0], 1),
+    }
+    check_choice("holdout", holdout, ["cells", *sizes])
+    return sizes[str(holdout)]
+
+
+def _labelled(table: Array, rows: MemoryRows) -> pd.DataFrame:
+    return pd.DataFrame(table, rows.labels("row"), rows.labels("column"), copy=False)

@@ -26,10 +26,9 @@ def describe(results: MatrixCompletionResults) -> summary.Description:
     has_errors = results.estimate.coefficients.cov is not None
     notes = [*summary.closed_form_notes(results), *_fit_notes(results), *_pattern_notes(results)]
     if has_covariates and has_errors:
-        notes.append(
-            "Standard errors are conditional on the rank and assume independent noise; "
-            "bootstrap() allows for dependence within rows."
-        )
+        by_lines = results.estimate.coefficients.df is not None
+        notes.append(summary.conditional_note(", which count whole rows or columns," * by_lines))
+    coefficients = [summary.coefficients(results, has_errors)] if has_covariates else []
     return summary.Description(
         title="Matrix Completion",
         data=[
@@ -45,9 +44,30 @@ def describe(results: MatrixCompletionResults) -> summary.Description:
             Line("  within columns", number(round(detail.rsquared_within, 3), 3) or "undefined"),
         ],
         full_rank=min(rows, columns),
-        parts=[summary.coefficients(results, has_errors)] if has_covariates else [],
+        parts=[*_noise_lines(results), *_treatment_lines(results), *coefficients],
         notes=notes,
     )
+
+
+def _noise_lines(results: MatrixCompletionResults) -> Iterator[Line]:
+    if results.options.is_spectral:
+        return
+    found = results.estimate.detail.dependence
+    by_row = results.estimate.noise.by_row is not None
+    parts = ["unequal by " + ("row and column" if by_row else "column")]
+    if found is not None and found.kind == "correlated":
+        parts.append("correlated")
+    if results.ordered:
+        axes = "both axes" if results.ordered == "both" else f"the {results.ordered}"
+        parts.append(f"serial along {axes}" if results.correlated else f"{axes} in order")
+    yield Line("Noise", "; ".join(parts))
+
+
+def _treatment_lines(results: MatrixCompletionResults) -> Iterator[Line]:
+    found = results.estimate.detail.treatment
+    if found is not None:
+        where = f"{found.cells:,} cells of {found.units:,} unit{'s' * (found.units > 1)}"
+        yield Line("Treated", f"{where}; effect {number(found.effect)}: see .treatment_effect()")
 
 
 def _range(counts: Indices) -> str:
@@ -68,9 +88,12 @@ def _fit_notes(results: MatrixCompletionResults) -> Iterator[str]:
             f"The columns' noise runs from {number(sigmas.min(), 3)} to {number(sigmas.max(), 3)}: "
             "see .sigma_by_column."
         )
-    low, high = options.bounds
-    if np.isfinite(options.bounds).any():
-        yield f"Predictions are clipped to [{low:g}, {high:g}]."
+    bounds = results.bounds
+    bounded = bounds[np.isfinite(bounds).any(axis=1)]
+    if len(bounds.drop_duplicates()) == 1 and len(bounded):
+        yield "Fills are kept within [{:g}, {:g}].".format(*bounds.iloc[0])
+    elif len(bounded):
+        yield f"Fills are kept within the range of {len(bounded):,} of the columns: see .bounds."
 
 
 def _pattern_notes(results: MatrixCompletionResults) -> Iterator[str]:
@@ -82,6 +105,8 @@ def _pattern_notes(results: MatrixCompletionResults) -> Iterator[str]:
     ):
         if not counts.all():
             answer = "NaN" if side.blank[-1] else "the mean and the effects that are known"
+            if results.ordered in (kind, "both"):
+                answer = "their values from their neighbours"
             yield f"Empty {kind} get {answer}: {summary.names(labels[counts == 0])}."
     is_constant = (detail.column_counts > 0) & (detail.columns.block[:-1] < 0)
     if is_constant.any():
@@ -92,6 +117,11 @@ def _pattern_notes(results: MatrixCompletionResults) -> Iterator[str]:
         yield (
             f"The cells form {blocks:,} disconnected blocks. Between blocks, predictions are the "
             "mean and the effects alone, with wide intervals."
+        )
+    if detail.treatment is not None and detail.treatment.left_out:
+        yield (
+            "Treated cells whose unit or period has no untreated one "
+            f"({detail.treatment.left_out:,}) are left out of the effect."
         )
     repeats = results.nobs - detail.distinct
     if repeats:

@@ -73,8 +73,21 @@ def entry_index(matrix: pd.DataFrame) -> pd.Index:
     return flat_index(matrix, (matrix.columns.name or "column", matrix.index.name or "row"))
 
 
+def estimates_table(
+    estimates: Array, errors: Array, df: Array | float, alpha: float, index: pd.Index
+) -> pd.DataFrame:
+    """With t statistics, p-values and intervals. An estimate without error has no test."""
+    t = estimates / np.where(errors > 0, errors, np.nan)
+    pvalues = 2 * special.stdtr(df, -np.abs(t))
+    table = t_intervals(estimates, errors, df, alpha, index)
+    columns = {"estimate": estimates, "std_err": errors, "t": t, "pvalue": pvalues}
+    for position, (name, values) in enumerate(columns.items()):
+        table.insert(position, name, values)
+    return table
+
+
 def t_intervals(
-    estimates: Array, errors: Array, df: float, alpha: float, index: pd.Index
+    estimates: Array, errors: Array, df: Array | float, alpha: float, index: pd.Index
 ) -> pd.DataFrame:
     margins = special.stdtrit(df, 1 - check_level(alpha) / 2) * errors
     return pd.DataFrame({"lower": estimates - margins, "upper": estimates + margins}, index)

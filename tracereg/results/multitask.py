@@ -17,6 +17,7 @@ from tracereg.data.types import UserData
 from tracereg.estimates.tasks import TaskDetail
 from tracereg.formula.new_rows import PREDICTING, Given, read_new
 from tracereg.inference import resampling
+from tracereg.linalg.arrays import Array, row_squares
 from tracereg.report import Line, Report, Section, number
 from tracereg.results import summary
 from tracereg.results.base import Results, Scheme
@@ -38,7 +39,8 @@ def _tasks_lie_in_clusters(block: Block) -> bool:
 class MultiTaskResults(Results[TaskDetail, pd.Series]):
     """A fitted `MultiTaskRegression`. Its matrix has the slopes, predictors by tasks.
 
-    ``params`` are the ordinary covariates' coefficients, and `task_params` has the rest.
+    ``params`` are the average intercept and the covariates' coefficients, and `task_params` has
+    what differs by task.
     """
 
     _MODEL = "multitask"
@@ -52,14 +54,51 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
         """Each task's intercept, if the model has them, above its slopes."""
         if not self.design.intercept:
             return self.matrix
-        values = np.vstack([self.estimate.detail.intercepts, self.matrix])
-        names = labels_of(["Intercept", *self.design.row_labels])
-        return pd.DataFrame(values, names, self.design.column_labels, copy=False)
+        return self._by_task_term(self.estimate.detail.intercepts, self.matrix)
+
+    @property
+    def task_bse(self) -> pd.DataFrame:
+        """Standard errors of `task_params`."""
+        slopes = self.matrix_bse
+        variances = self.estimate.detail.intercept_variances(self.estimate.matrix)
+        assert variances is not None
+        return self._by_task_term(np.sqrt(variances), slopes) if self.design.intercept else slopes
+
+    def _by_task_term(self, intercepts: Array, slopes: pd.DataFrame) -> pd.DataFrame:
+        values = np.vstack([intercepts, slopes])
+        return pd.DataFrame(values, self._task_terms, self.design.column_labels, copy=False)
+
+    @property
+    def _task_terms(self) -> pd.Index:
+        return labels_of(["Intercept"] * self.design.intercept + [*self.design.row_labels])
+
+    @property
+    def cov_re(self) -> pd.DataFrame:
+        """The covariance of the intercept and slopes over all tasks like these: that of the random
+        effects in a mixed model."""
+        root = self._effects_root
+        return pd.DataFrame(root @ root.T, self._task_terms, self._task_terms, copy=False)
+
+    @property
+    def variance_components(self) -> pd.DataFrame:
+        """The ``variance`` and ``std_dev`` of each term of `cov_re`, and of the noise."""
+        variances = np.append(row_squares(self._effects_root), self.scale)
+        terms = labels_of([*self._task_terms, "Residual"])
+        return pd.DataFrame({"variance": variances, "std_dev": np.sqrt(variances)}, terms)
+
+    @property
+    def _effects_root(self) -> Array:
+        root = self.estimate.detail.effects_root
+        if root is None:
+            raise ValueError("These results were saved without variance components. Fit again.")
+        return root if self.design.intercept else root[1:]
 
     def predict(
         self, new: UserData = None, tasks: UserData = None, exog: UserData = None
     ) -> pd.Series:
-        """Predict the response for rows of known tasks, with NaN where a predictor is missing.
+        """Predict the response for any rows, with NaN where a predictor is missing.
+
+        An unseen task is taken to be an average one with its covariates.
 
         Parameters
         ----------
@@ -89,7 +128,12 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
             default 1, or the training rows' own.
         """
         rows = None if new is None else self._new_rows(new, tasks, exog)
-        return self._prediction(rows, new, weights)
+        prediction = self._prediction(rows, new, weights)
+        index = prediction.predicted_mean.index
+        is_unseen = np.zeros(len(index), bool)
+        if rows is not None:
+            is_unseen = rows.spread(rows.block.column_codes.astype(float)) < 0
+        return replace(prediction, unseen=pd.Series(is_unseen, index, name="unseen"))
 
     def _new_rows(self, new: UserData, tasks: UserData, exog: UserData) -> MemoryRows:
         others: dict[Role, Given] = {
@@ -97,15 +141,7 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
             "covariates": Given("exog", exog),
         }
         rows = read_new(self.design, new, others).in_memory("predict()")
-        known = self.design.column_labels
-        unseen = rows.unseen("column", known)
-        if len(unseen):
-            raise ValueError(
-                f"The model has not seen the {known.name} {listing(map(repr, unseen))}; it knows "
-                f"{listing(map(repr, known))}. To add a task from a few of its rows, use "
-                "with_tasks()."
-            )
-        return rows.located("column", known)
+        return rows.located("column", self.design.column_labels)
 
     def with_tasks(
         self, new: UserData, endog: UserData = None, tasks: UserData = None, exog: UserData = None
@@ -175,7 +211,11 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
         notes = list(summary.closed_form_notes(self))
         if len(self.params):
             parts.append(summary.coefficients(self, has_errors=True))
-            notes.append(summary.conditional_note())
+        function = self.estimate.noise.by_design
+        if function is not None:
+            names = self.design.names("covariates").append(self.design.names("predictors"))
+            grows = summary.names(dict.fromkeys(names[function.columns[function.weights > 0]]))
+            parts.insert(0, Line("Noise", f"a level for each task, which varies with {grows}"))
         own = summary.Description(
             title="Multi-Task Regression",
             data=[
@@ -195,8 +235,12 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
         table = self.task_params
         if len(table) > _MOST_LISTED:
             return Line("By task", f"{len(table):,} terms: see .task_params")
+        header = ["By task", "Lowest", "Median", "Highest"]
         ranges = np.percentile(table, [0, 50, 100], axis=1).T
+        if self.estimate.detail.effects_root is not None:
+            header.append("Std. dev.")
+            ranges = np.column_stack([ranges, self.variance_components["std_dev"].iloc[:-1]])
         rows = [
             [str(name), *map(number, row)] for name, row in zip(table.index, ranges, strict=True)
         ]
-        return Section(["By task", "Lowest", "Median", "Highest"], rows)
+        return Section(header, rows)

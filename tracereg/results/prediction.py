@@ -10,6 +10,7 @@ import pandas as pd
 
 from tracereg.data.labels import multi_index
 from tracereg.data.rows import Labelled
+from tracereg.linalg.arrays import Array
 from tracereg.results.labelling import flat, t_intervals
 
 
@@ -26,33 +27,37 @@ class Prediction(Generic[Labelled]):
         The standard error of a new observation, which includes its noise.
     df : float
         Degrees of freedom of the t distribution behind the intervals.
-    bounds : tuple of float
-        Means and intervals are clipped to this range.
+    bounds : ndarray of shape (predictions, 2), or None
+        In completion, the range to which each mean and interval is clipped.
     unseen : Series or None
-        In completion, which cells lie in a row or column that had no observation.
+        Which cells lie in a row or column that had no observation, or which rows in a new task.
     """
 
     predicted_mean: Labelled
     se_mean: Labelled
     se_obs: Labelled
     df: float = np.inf
-    bounds: tuple[float, float] = (-np.inf, np.inf)
+    bounds: Array | None = None
     unseen: pd.Series | None = None
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> pd.DataFrame:
         """``lower`` and ``upper`` limits for the mean or, with ``obs``, for a new observation."""
         errors = flat(self.se_obs if obs else self.se_mean)
         limits = t_intervals(flat(self.predicted_mean), errors, self.df, alpha, self._index())
-        return limits.clip(*self.bounds) if np.isfinite(self.bounds).any() else limits
+        if self.bounds is None:
+            return limits
+        # A column that has been constant need not stay so.
+        low, high = np.where(self.bounds[:, 0] < self.bounds[:, 1], self.bounds.T, np.nan)
+        return limits.clip(low, high, axis=0)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each prediction, with statsmodels' columns.
 
         These are ``mean``, ``mean_se``, ``mean_ci_lower``, ``mean_ci_upper``, ``obs_ci_lower`` and
-        ``obs_ci_upper``, and in completion ``unseen``. With several responses the rows are indexed
-        by response, then row.
+        ``obs_ci_upper``, and for tables and tasks ``unseen``. With several responses the rows
+        are indexed by response, then row.
         """
-        columns = {"mean": np.clip(flat(self.predicted_mean), *self.bounds)}
+        columns = {"mean": flat(self.predicted_mean)}
         columns["mean_se"] = flat(self.se_mean)
         for prefix in ("mean", "obs"):
             limits = self.conf_int(prefix == "obs", alpha)

@@ -309,6 +309,7 @@ def _completion(old: Node) -> Node:
     evidence = np.full(count, np.nan)
     evidence[1 : rank + 1] = fit["log_evidence"]
     by_default = "the noise level" if is_spectral else "evidence"
+    bounds = np.outer(options["bounds"], np.ones(len(table["scale"])))
     estimate = Node(
         "estimate",
         matrix=Node(
@@ -348,6 +349,7 @@ def _completion(old: Node) -> Node:
             scale=table["scale"],
             covariate_centre=kept @ covariates["centre"],
         ),
+        limits=Node("limits", low=bounds[0], high=bounds[1]),
     )
     return Node(
         "results",
@@ -356,7 +358,8 @@ def _completion(old: Node) -> Node:
         options=_kept(
             "options",
             options,
-            "method rank threshold bounds maxiter tol",
+            "method rank threshold maxiter tol",
+            bounds=bounds,
             effects=options["effects_name"],
             row_cov=options["row_probabilities"],
             column_cov=options["column_probabilities"],

@@ -11,14 +11,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
-from tracereg.core.estimate import Coefficients, D, Estimate, Factors, Noise, Selection, Status
+from tracereg.core.estimate import (
+    ByCell,
+    Coefficients,
+    D,
+    Estimate,
+    Factors,
+    Limits,
+    Noise,
+    Selection,
+    Status,
+    VarianceFunction,
+)
 from tracereg.core.options import Options
 from tracereg.core.rows import Block, Split
 from tracereg.data.rows import MemoryRows
 from tracereg.data.time import Lag
 from tracereg.estimates.least_squares import Basis, Covariance, Doubt
 from tracereg.estimates.regression import RegressionDetail, Shares
-from tracereg.estimates.table import Side, TableDetail
+from tracereg.estimates.table import Dependence, RowModel, Side, TableDetail, Treatment
 from tracereg.estimates.tasks import Levels, Population, TaskCovariance, TaskDetail
 from tracereg.estimates.trace import MatrixCovariance, TraceDetail
 from tracereg.formula.coding import Coding, Piece
@@ -52,7 +63,7 @@ SCHEMA = {
         Options,
         "rank threshold sigma method shrink maxiter tol mu row_cov column_cov scaling ridge folds "
         "one_se seed cov_type learned serial filters_estimate run_length robust "
-        "needs_evidence effects bounds",
+        "needs_evidence effects bounds ordered correlated row_order column_order",
     ),
     # The design. A reference's path, and an expression's code and states, are run at prediction.
     "design": Record(Design, "formula intercept codings unnamed row_labels column_labels lags"),
@@ -64,17 +75,23 @@ SCHEMA = {
     "expression": Record(Expression, "text code columns names states rowwise"),
     "reference": Record(Reference, "name path"),
     # The estimate.
-    "estimate": Record(Estimate, "matrix coefficients aliased selection noise status detail"),
+    "estimate": Record(
+        Estimate, "matrix coefficients aliased selection noise status detail limits"
+    ),
     "factors": Record(Factors, "left right"),
-    "coefficients": Record(Coefficients, "values cov"),
+    "coefficients": Record(Coefficients, "values cov df"),
+    "limits": Record(Limits, "low high"),
+    "by_cell": Record(ByCell, "keys values"),
     "selection": Record(Selection, "rank chosen_by threshold singular_values noise_level figures"),
-    "noise": Record(Noise, "sigma df_resid by_column"),
+    "noise": Record(Noise, "sigma df_resid by_column by_row by_cell by_design"),
+    "variance_function": Record(VarianceFunction, "columns knots signs weights constant"),
     "status": Record(
         Status, "nobs rsquared dropped log_likelihood converged iterations capped set_aside"
     ),
     # The training rows, unless they were removed.
     "rows": Record(
-        MemoryRows, "block index given kept dropped row_labels column_labels unobserved fitted"
+        MemoryRows,
+        "block index given kept dropped row_labels column_labels unobserved treated fitted",
     ),
     "block": Record(
         Block,
@@ -108,8 +125,13 @@ SCHEMA = {
     "table": Record(
         TableDetail,
         "rows columns centre scale covariate_centre row_counts column_counts distinct "
-        "rsquared_within",
+        "rsquared_within dependence treatment",
     ),
+    "dependence": Record(
+        Dependence, "rows_ordered columns_ordered kind lags means variances row_model"
+    ),
+    "treatment": Record(Treatment, "effect cells units left_out"),
+    "row_model": Record(RowModel, "columns mean precision"),
     "side": Record(Side, "mean cov block blank"),
     # Of a trace regression.
     "trace": Record(
@@ -118,7 +140,7 @@ SCHEMA = {
     "matrix_covariance": Record(MatrixCovariance, "directions weights diagonal factors root"),
     # Of a multi-task regression.
     "tasks": Record(
-        TaskDetail, "intercepts counts population levels covariance has_average_slopes"
+        TaskDetail, "intercepts counts population levels covariance has_average_slopes effects_root"
     ),
     "population": Record(Population, "mean root"),
     "levels": Record(Levels, "centre mean variance mean_variance"),

@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 
 from tracereg.linalg.arrays import Indices
-from tracereg.report.plots.canvas import ACCENT, KEPT, axes, literal, name_ticks, whole_ticks
+from tracereg.report.plots.canvas import (
+    ACCENT,
+    DROPPED,
+    KEPT,
+    axes,
+    literal,
+    name_ticks,
+    whole_ticks,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -85,4 +93,23 @@ def row_profile(
     ax.set(xlabel=literal(columns.name or ""), title=literal(title, 60))
     ax.margins(y=0.12)
     ax.legend(frameon=False, loc="upper center", ncols=3, fontsize="small")
+    return ax
+
+
+def event_study(before: pd.DataFrame, after: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """Tables of effects, indexed by the periods since the onset."""
+    ax = axes(ax)
+    ax.axhline(0, color=DROPPED, lw=0.8)
+    ax.axvline(-0.5, color=DROPPED, lw=0.8, ls="--")
+    for table, colour, label in [(before, DROPPED, "placebo"), (after, KEPT, "effect")]:
+        margins = table["upper"] - table["estimate"]
+        if len(table):
+            ax.errorbar(table.index, table["estimate"], margins, fmt="o", color=colour, label=label)
+    whole_ticks(ax.xaxis)
+    title = literal(after["term"].iloc[0], 60)
+    ax.set(
+        xlabel="Periods since the treatment began", ylabel="Observed less untreated", title=title
+    )
+    ax.margins(y=0.12)
+    ax.legend(frameon=False, loc="upper center", ncols=2, fontsize="small")
     return ax

@@ -14,7 +14,7 @@ from tracereg.solvers.cells.cells import Cells, Effects
 # Conjugate gradients leave this much of what the effects absorb, relative to its size.
 _SOLVED = 1e-13
 # A covariate of which the effects leave less than this share is absorbed by them.
-_ABSORBED = 1e-8
+ABSORBED = 1e-8
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def within_regression(cells: Cells, effects: Effects) -> Within:
     exog = np.column_stack([part.rest for part in parts])
     root = np.sqrt(cells.weight)[:, None]
     sizes = column_norms(root * (cells.exog - centre))
-    tolerances = negligible(sizes, np.abs(centre) * np.linalg.norm(root)) + _ABSORBED * sizes
+    tolerances = negligible(sizes, np.abs(centre) * np.linalg.norm(root)) + ABSORBED * sizes
     triangle = r_factor(root * exog)
     kept = independent_columns(triangle, tolerances, len(root))
     response = root[:, 0] * remove_effects(cells, cells.value, effects).rest

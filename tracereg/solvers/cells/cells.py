@@ -9,7 +9,7 @@ import numpy as np
 
 from tracereg.core.rows import Block
 from tracereg.core.solver import Working
-from tracereg.linalg.arrays import Array, Mask
+from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.columns import Columns
 from tracereg.linalg.grid import Grid
 
@@ -32,6 +32,15 @@ EFFECTS = {
     "columns": Effects(rows=False, columns=True),
     "none": Effects(rows=False, columns=False),
 }
+
+# With fewer cells, what those of a mostly empty column have in common may be chance.
+_TELLING = 30
+
+
+def are_telling(row_counts: Indices, column_counts: Indices) -> Mask:
+    """Which columns have enough cells to show that they are constant, or have a limit."""
+    over_half = np.count_nonzero(row_counts) // 2 + 1
+    return column_counts >= min(_TELLING, max(2, int(over_half)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +88,12 @@ class Cells:
     @cached_property
     def column_weights(self) -> Array:
         return self.grid.column_sums(self.weight)
+
+    def parameters(self, rank: int, effects: Effects) -> int:
+        """Of effects and factors. No row or column counts for more than it has cells."""
+        by_row = np.minimum(self.grid.row_counts, rank + effects.rows).sum()
+        by_column = np.minimum(self.grid.column_counts, rank + effects.columns).sum()
+        return int(by_row + by_column - (rank + effects.rows) * (rank + effects.columns))
 
     def column_means(self, values: Array) -> Array:
         """Weighted means; an empty column gets the mean of all the values."""

@@ -20,9 +20,14 @@ from tracereg.solvers.cells.sweep import NOISE_FLOOR, State, Table
 # Tuned on the tables of benchmarks.completion_accuracy.
 _POWER_STEPS = 2
 _SPARE_DIRECTIONS = 4
-# A candidate must reach this share of the noise's edge. Power iteration underestimates singular
-# values, and a poor candidate is soon dropped.
-_CANDIDATE_MARGIN = 0.95
+# A candidate's variance must exceed that of the noise by this share. A long table could show less,
+# but only once its noise levels had converged far beyond any practical need.
+_LEAST_EXCESS = 0.15
+# The edge of the noise is the sum of the roots of both sides. Only this share of the shorter one's
+# counts, as power iteration underestimates singular values and a poor candidate is soon dropped.
+_SHORT_SHARE = 0.6
+# With so few lines on the shorter side, the noise is too uncertain for a gap to be told.
+_FEW_LINES = 20
 # A strong component that is not yet fitted scatters sampling noise past the edge. So a candidate
 # must also reach this share of the strongest, or else this multiple of the edge.
 _SHARE_OF_STRONGEST = 1 / 3
@@ -38,6 +43,8 @@ _LEAST_VARIANCE_IN_ONE_ROW = 1e-6
 # It lies in one row if that has this share of its squares, and this many times an average row's.
 _SHARE_IN_ONE_ROW = 0.5
 _TIMES_AVERAGE_ROW = 10
+# The share of the noise, and of the row effects' variance, with which a fit is `restarted`.
+_FRESH_SHARE = 0.01
 # Any large frequency turns the columns' norms into a start that looks random.
 _START_FREQUENCY = 1000.0
 
@@ -64,11 +71,12 @@ class Residuals:
         columns = cells.column_weights
         row_scale = np.sqrt(rows / rows.mean())
         column_scale = np.sqrt(columns / columns.mean())
-        values = cells.weight * state.resid / (rows.mean() / len(columns))
-        values /= row_scale[grid.row]
-        values /= (column_scale * np.sqrt(state.noise))[grid.column]
+        units = rows.mean() / len(columns) * row_scale[grid.row] * column_scale[grid.column]
+        values = cells.weight * state.resid / (units * np.sqrt(state.noise)[grid.column])
         norms = np.sqrt(grid.column_sums(values**2))
-        edge = np.linalg.norm(norms) * (len(rows) ** -0.5 + len(columns) ** -0.5)
+        # The residuals are smaller than the noise, but only in the directions that were fitted.
+        size = max(np.sqrt(np.sum(cells.weight / units**2)), np.linalg.norm(norms))
+        edge = size * (len(rows) ** -0.5 + len(columns) ** -0.5)
         return cls(
             matrix=grid.matrix(values),
             row_scale=row_scale,
@@ -78,7 +86,7 @@ class Residuals:
         )
 
     def leading(self, count: int) -> LowRank:
-        """Approximate leading singular triplets, by block power iteration."""
+        """Approximate leading singular triplets."""
         width = min(count + _SPARE_DIRECTIONS, len(self.row_scale), len(self.column_scale))
         # Unlike a random start, one made from the data does not depend on the columns' order.
         phases = self.column_norms / (self.column_norms.mean() or 1.0)
@@ -96,12 +104,44 @@ def grow(table: Table, state: State, max_count: int, min_count: int = 0) -> Stat
     residuals = Residuals.of(table, state)
     found = residuals.leading(max_count)
     beside_strongest = min(_SHARE_OF_STRONGEST * found.values[0], _SURE_MULTIPLE * residuals.edge)
-    threshold = max(_CANDIDATE_MARGIN * residuals.edge, beside_strongest)
-    found = found.truncate(max(rank_at(found.values, threshold), min_count))
+    short, long = np.sqrt(sorted(table.cells.grid.shape))
+    # Below a gap, a component that does not stand out of the noise would be dropped in the end.
+    least = (
+        np.sqrt(1 + _LEAST_EXCESS) * long
+        + (1.0 if stand_clear(table, state) else _SHORT_SHARE) * short
+    )
+    least *= residuals.edge / (long + short)
+    found = found.truncate(max(rank_at(found.values, max(least, beside_strongest)), min_count))
     if not found.rank:
         return state
     sizes = np.maximum(found.values, np.sqrt(NOISE_FLOOR)) / np.sqrt(len(found.left))
     return _with_factors(state, found.right * sizes / residuals.column_scale[:, None])
+
+
+def stand_clear(table: Table, state: State) -> bool:
+    """Whether a gap parts even the weakest component from what noise would give."""
+    rows, columns = table.cells.grid.shape
+    if not state.rank or min(rows, columns) <= _FEW_LINES:
+        return False
+    precision = table.cells.column_weights @ (1 / state.noise)
+    weakest = principal_axes(state).variances.min() * precision
+    return bool(weakest > _GAP * (np.sqrt(rows) + np.sqrt(columns)) ** 2)
+
+
+def restarted(table: Table, state: State) -> State:
+    """With one more component, and as if there were hardly any noise or row effects.
+
+    In a small or narrow table these can hide a component and then keep it from growing.
+    """
+    rows = (state.rows.mean - state.priors.row_mean)[:, ROW_EFFECT:]
+    filled = rows @ state.columns.mean[:, ROW_EFFECT:].T
+    filled += table.cells.grid.csr(state.resid).toarray()
+    found = svd(filled).truncate(state.rank + 1)
+    bare = restricted(state, principal_axes(state).select(np.empty(0, int)))
+    priors = replace(bare.priors, row_cov=bare.priors.row_cov * [1, _FRESH_SHARE])
+    bare = replace(bare, priors=priors, noise=bare.noise * _FRESH_SHARE)
+    sizes = np.maximum(found.values, np.sqrt(NOISE_FLOOR)) / np.sqrt(len(filled))
+    return _with_factors(bare, found.right * sizes)
 
 
 def resumed(table: Table, state: State, start: Factors, max_count: int) -> State:

@@ -17,9 +17,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
+from tracereg.core.estimate import Coefficients
 from tracereg.estimates.table import COLUMN_EFFECT, FACTORS
-from tracereg.linalg.arrays import Array, Mask
+from tracereg.linalg.arrays import Array, Mask, divide_or_zero, row_squares
 from tracereg.linalg.packed import PackedGaussians, unpack
 from tracereg.solvers.cells.additive import Within, remove_effects
 from tracereg.solvers.cells.sweep import Response, State, Table, row_update
@@ -29,19 +31,23 @@ from tracereg.solvers.cells.sweep import Response, State, Table, row_update
 _PASSES = 3
 # Below this fraction of what is usually left of a covariate, factor and coefficient drift together.
 _LEAST_SHARE = 0.1
+# The chance that independent noise gets errors by clusters.
+_LEVEL = 0.05
 
 
 @dataclass(frozen=True)
 class Step:
     """A change of the coefficients, their covariance, and the state adjusted to it.
 
-    ``absorbed`` marks the covariates that the factors have nearly absorbed.
+    ``absorbed`` marks the covariates that the factors have nearly absorbed. The error of the
+    coefficients is ``influence`` times the noise of the standardised cells.
     """
 
     change: Array
     cov: Array
     state: State
     absorbed: Mask
+    influence: Array
 
     @property
     def length(self) -> float:
@@ -69,7 +75,7 @@ def ascent_step(table: Table, within: Within, response: Response, state: State) 
     curvature = (exog * weight) @ after_columns.T
     curvature -= (after_columns * weight) @ (after_columns - rest).T
     cov = smoother.covariance(curvature, exog)
-    return _moved(state, cov @ gradient, cov, rest, in_columns + by_column)
+    return _moved(state, cov @ gradient, cov, rest, in_columns + by_column, cov @ (rest * weight))
 
 
 def debiasing_step(table: Table, within: Within, state: State, free: Mask) -> Step:
@@ -90,7 +96,9 @@ def debiasing_step(table: Table, within: Within, state: State, free: Mask) -> St
     cov = smoother.covariance(products, exog)
     share_left = _symmetric_inverse((exog * weight) @ exog.T).diagonal() / cov.diagonal()
     is_absorbed = share_left < _LEAST_SHARE * _share_left_of_noise(table, state.rank)
-    return replace(_moved(state, change, cov, rest, in_columns), absorbed=is_absorbed)
+    return replace(
+        _moved(state, change, cov, rest, in_columns, cov @ (rest * weight)), absorbed=is_absorbed
+    )
 
 
 def _share_left_of_noise(table: Table, rank: int) -> float:
@@ -104,22 +112,51 @@ def _least_squares_step(table: Table, within: Within, state: State) -> Step:
     cells = table.cells
     scale = table.units.scale
     exog = within.exog.T
-    weighted = within.exog.T * cells.weight
+    weighted = within.exog.T * table.given_weights
     bread = _symmetric_inverse(weighted @ within.exog)
-    variances = (state.noise * scale**2)[cells.grid.column]
+    variances = (state.noise * scale**2)[cells.grid.column] * table.given_weights / cells.weight
     cov = bread @ (weighted * variances) @ within.exog @ bread
     change = bread @ (weighted @ (state.resid * scale[cells.grid.column]))
     in_columns = np.zeros((len(exog), *state.columns.mean.shape))
     in_columns[:, :, COLUMN_EFFECT] = within.column_parts.T / scale
-    return _moved(state, change, cov, exog / scale[cells.grid.column], in_columns)
+    influence = bread @ weighted * scale[cells.grid.column]
+    return _moved(state, change, cov, exog / scale[cells.grid.column], in_columns, influence)
 
 
-def _moved(state: State, change: Array, cov: Array, rest: Array, in_columns: Array) -> Step:
+def _moved(
+    state: State, change: Array, cov: Array, rest: Array, in_columns: Array, influence: Array
+) -> Step:
     """The rows need no change, since a sweep begins by replacing them."""
     mean = state.columns.mean - np.tensordot(change, in_columns, 1)
     columns = PackedGaussians.of(mean, state.columns.cov)
     moved = replace(state, columns=columns, resid=state.resid - change @ rest)
-    return Step(change, cov, moved, absorbed=np.zeros(len(change), bool))
+    return Step(change, cov, moved, absorbed=np.zeros(len(change), bool), influence=influence)
+
+
+def with_errors(values: Array, step: Step | None, table: Table) -> Coefficients:
+    """With the model's covariance, or else that by rows or by columns as clusters, if it is so much
+    larger that the noise cannot be independent. That is the rule in a real panel."""
+    if step is None:
+        return Coefficients(values, np.empty((0, 0)), np.empty(0))
+    grid = table.cells.grid
+    terms = step.influence * step.state.resid
+    independent = row_squares(terms)
+    found = Coefficients(values, step.cov, np.full(len(values), np.inf))
+    most = 1.0
+    for sums in (grid.row_sums, grid.column_sums):
+        totals = np.array([sums(term) for term in terms])
+        shares = np.array([sums(x**2) for x in step.influence])
+        clusters = divide_or_zero(shares.sum(axis=1) ** 2, row_squares(shares))
+        ratios = divide_or_zero(row_squares(totals), independent)
+        is_shown = (clusters > 2) & (chdtrc(clusters, ratios * clusters) < _LEVEL / len(values))
+        if is_shown.any() and ratios.max() > most:
+            most = ratios.max()
+            # The residuals are smaller than the noise, by as much as the model's errors show.
+            scales = np.sqrt(np.maximum(divide_or_zero(step.cov.diagonal(), independent), 1))
+            df = np.maximum(clusters - 1, 1)
+            totals *= (scales * np.sqrt(clusters / df))[:, None]
+            found = Coefficients(values, totals @ totals.T, df)
+    return found
 
 
 def _symmetric_inverse(matrix: Array) -> Array:

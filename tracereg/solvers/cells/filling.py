@@ -49,14 +49,15 @@ def for_new_rows(estimate: TableEstimate, block: Block) -> TableEstimate:
         block=connected,
         blank=(connected < 0) & detail.rows.blank[UNSEEN],
     )
-    return replace(estimate, detail=replace(detail, rows=side))
+    return replace(estimate, detail=replace(detail, rows=side, dependence=None))
 
 
 def sampler(estimate: TableEstimate, rng: np.random.Generator) -> Callable[[Block], Array]:
-    """Draws observations of any cells, all from one draw of the posterior."""
+    """Draws observations of any cells, all from one draw of the low-rank posterior."""
     detail = estimate.detail
-    drawn_detail = replace(detail, rows=detail.rows.drawn(rng), columns=detail.columns.drawn(rng))
-    values, cov = estimate.coefficients
+    rows = detail.rows.drawn(rng)
+    drawn_detail = replace(detail, rows=rows, columns=detail.columns.drawn(rng), dependence=None)
+    values, cov, _ = estimate.coefficients
     assert cov is not None
     # The intercept is in the effects, and an aliased covariate has no variance.
     free = np.arange(len(values) - len(detail.covariate_centre), len(values))
@@ -64,7 +65,8 @@ def sampler(estimate: TableEstimate, rng: np.random.Generator) -> Callable[[Bloc
     values = values.copy()
     values[free, 0] += np.linalg.cholesky(cov[np.ix_(free, free)]) @ rng.standard_normal(len(free))
     coefficients = estimate.coefficients._replace(values=values)
-    drawn = replace(estimate, detail=drawn_detail, coefficients=coefficients)
+    noise = replace(estimate.noise, by_cell=None)
+    drawn = replace(estimate, detail=drawn_detail, coefficients=coefficients, noise=noise)
 
     def observe(cells: Block) -> Array:
         variances = drawn.noise.variances(cells)
@@ -81,13 +83,46 @@ def filled_table(
     observed: Block, unobserved: Block | None, fill: Callable[[Block], Array]
 ) -> Array:
     """``unobserved`` has the covariates of holes, in a model that needs them."""
-    table = _observed_table(observed)
+    table = observed_table(observed)
     for holes in _holes(table) if unobserved is None else [_holes_among(unobserved, table)]:
         table[holes.row, holes.column] = fill(holes)[:, 0]
     return table
 
 
-def _observed_table(block: Block) -> Array:
+def revised_table(
+    estimate: TableEstimate,
+    observed: Block,
+    unobserved: Block | None,
+    fill: Callable[[Block], Array],
+    revise: Callable[[Array], Array],
+    rounds: bool,
+) -> Array:
+    """The same, with the holes then revised and kept within the limits.
+
+    ``revise`` sees the whole table, less the covariates' part and any offset. With ``rounds``, a
+    column of whole numbers gets whole numbers.
+    """
+
+    def known_part(block: Block) -> Array:
+        part = estimate.detail.covariate_part(estimate.coefficients, block)
+        return (part if block.offset is None else part + block.offset)[:, None]
+
+    known: Array | float = 0.0
+    if unobserved is not None:
+        as_known = replace(observed, response=Columns.of(known_part(observed)))
+        known = filled_table(as_known, unobserved, known_part)
+    table = revise(filled_table(observed, unobserved, fill) - known) + known
+    given = observed_table(observed)
+    if rounds:
+        is_whole = ~np.any(given % 1 > 0, axis=0) & ~np.isnan(given).all(axis=0)
+        np.rint(table, out=table, where=is_whole)
+    if estimate.limits is not None:
+        np.clip(table, estimate.limits.low[:-1], estimate.limits.high[:-1], out=table)
+    np.copyto(table, given, where=~np.isnan(given))
+    return table
+
+
+def observed_table(block: Block) -> Array:
     """NaN in the holes, and the weighted mean where a cell was observed more than once."""
     check_size(*block.shape, "The completed table", USE_PREDICT)
     cells = Cells.of(block, Working(block.response, block.weights))
@@ -121,6 +156,32 @@ def _holes_among(given: Block, table: Array) -> Block:
             "data, with a missing response, or ask predict() for the cells that you need."
         )
     return holes
+
+
+def holes_with_covariates(observed: Block, unobserved: Block | None) -> Block | None:
+    """All holes, if each covariate is one of whole rows or of whole columns and so is known in
+    them; otherwise the ``unobserved`` cells that were given."""
+    if unobserved is None or observed.offset is not None:
+        return unobserved
+    values = np.vstack([observed.covariates.dense(), unobserved.covariates.dense()])
+    by_line = []
+    for axis, codes in enumerate(
+        [
+            (observed.row_codes, unobserved.row_codes),
+            (observed.column_codes, unobserved.column_codes),
+        ]
+    ):
+        line = np.concatenate(codes)
+        known = np.full((observed.shape[axis], values.shape[1]), np.nan)
+        known[line] = values
+        known[:, np.any(known[line] != values, axis=0)] = np.nan
+        by_line.append(known)
+    of_rows, of_columns = (~np.isnan(x).any(axis=0) for x in by_line)
+    if not np.all(of_rows | of_columns):
+        return unobserved
+    row, column = np.nonzero(np.isnan(observed_table(observed)))
+    covariates = np.where(of_rows, by_line[0][row], by_line[1][column])
+    return replace(Block.of_cells(observed.shape, row, column), covariates=Columns.of(covariates))
 
 
 def whole_row(observed: Block, unobserved: Block | None, row: int) -> Block:

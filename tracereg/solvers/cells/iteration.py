@@ -1,8 +1,7 @@
 """The default fit: sweeps of variational Bayes, between which the rank grows and shrinks.
 
-`sweep` has the model and its updates, and `components` the rules for adding and dropping. Unlike
-the search of the other solvers, this one adds several components at a time and never computes the
-bound itself, because a table often has dozens.
+`sweep` has the model and its updates, and `rank_search` adds and drops components. Only in narrow
+tables are the bounds of whole fits compared.
 """
 
 from __future__ import annotations
@@ -19,29 +18,36 @@ from tracereg.progress import track
 from tracereg.solvers.cells import components
 from tracereg.solvers.cells.additive import Within, within_regression, without_covariates
 from tracereg.solvers.cells.cells import EFFECTS, Cells
-from tracereg.solvers.cells.covariates import ascent_step, debiasing_step
+from tracereg.solvers.cells.covariates import Step, ascent_step, debiasing_step
 from tracereg.solvers.cells.pooling import column_units
-from tracereg.solvers.cells.sweep import NOISE_FLOOR, Response, State, Table, initial_state, sweep
+from tracereg.solvers.cells.rank_search import NEARLY_CONVERGED, RankSearch
+from tracereg.solvers.cells.sweep import (
+    EXACT,
+    Response,
+    State,
+    Table,
+    deviance,
+    initial_state,
+    sweep,
+)
+from tracereg.solvers.cells.variances import hastened, row_variances
 
 # Numbers in the packed covariances of both sides. A sweep holds about six such sets.
 MAX_COVARIANCE_ENTRIES = 100_000_000
 
 # Tuned on the tables of benchmarks.completion_accuracy.
-# The most components that are added at first, and the fewest that a later round may add.
-_FIRST_CANDIDATES = 8
-_LATER_CANDIDATES = 4
-_SWEEPS_PER_REVIEW = 2
-# Within this multiple of the tolerance, the evidence for a component is near its final value.
-_NEARLY_CONVERGED = 3.0
-# Nothing is added while a sweep moves the fit by more than this share of the noise, because the
-# residuals then show only what the present components have yet to fit.
-_MOST_CHANGE_TO_GROW = 0.5
+_MOST_RANK_ZERO_SWEEPS = 5
 # At the default tolerance, coefficients must settle to a twentieth of a standard error.
 _PER_STANDARD_ERROR = 0.2
-# Components that noise hid are looked for again once it has fallen to this share.
-_NOISE_FALL = 0.5
-# A fit with less noise than this is exact, and needs no more components.
-_EXACT = 10 * NOISE_FLOOR
+# A table whose short side exceeds the rank by at most this is restarted. The new fit must lower
+# the deviance by a constant, plus so much for each line, which covers what convergence leaves.
+_NARROW = 6
+_SPARE_SHARE = 0.1
+_LEAST_GAIN = 4.0
+_LEAST_GAIN_PER_LINE = 0.05
+# Rows whose log variances have a smaller standard deviation than this are taken as alike.
+_UNEQUAL_ROWS = 0.2
+_MOST_REWEIGHINGS = 4
 
 
 def affordable_rank(shape: tuple[int, int]) -> int:
@@ -62,10 +68,11 @@ class Solution:
     coefficients: Array
     response: Response
     state: State
-    coefficient_cov: Array
     absorbed: Mask
+    last_step: Step | None = None
     debiased: Mask | None = None
     sweeps: int = 0
+    reweighings: int = 0
     converged: bool = False
     capped: bool = False
 
@@ -76,13 +83,18 @@ class Solution:
         values = without_covariates(cells, within, within.coefficients)
         table = Table(cells, column_units(cells, values, effects), effects, options.scale)
         response = Response.of(table, values)
+        state = initial_state(table, response)
+        for _ in range(_MOST_RANK_ZERO_SWEEPS):
+            before = state
+            state = hastened(table, before.priors, sweep(table, response, before))
+            if _change(table, before, state) < NEARLY_CONVERGED * options.tol:
+                break
         return cls(
             table=table,
             within=within,
             coefficients=within.coefficients,
             response=response,
-            state=sweep(table, response, initial_state(table, response)),
-            coefficient_cov=np.empty((0, 0)),
+            state=state,
             absorbed=np.zeros(len(within.kept), bool),
         )
 
@@ -91,10 +103,29 @@ class Solution:
         before = self.state
         self.state = sweep(self.table, self.response, before)
         self.sweeps += 1
-        change = _change(self.table, before.resid, self.state)
+        change = _change(self.table, before, self.state)
         if len(self.coefficients):
             return max(change, self._move_coefficients(before.noise))
         return change
+
+    def reweigh_rows(self) -> bool:
+        """Learn the rows' noise levels anew, and say whether that changed them."""
+        table = self.table
+        is_known = table.scale is not None or self.state.noise.max() < EXACT
+        if is_known or self.reweighings == _MOST_REWEIGHINGS:
+            return False
+        logs = np.log(row_variances(table, self.response, self.state))
+        if logs.std() < _UNEQUAL_ROWS:
+            logs[:] = 0
+        before = 0.0 if table.row_noise is None else np.log(table.row_noise)
+        if np.std(logs - before) < _UNEQUAL_ROWS / 2:
+            return False
+        self.reweighings += 1
+        self.table = table.with_row_noise(np.exp(logs) if logs.any() else None)
+        self.response = Response.of(
+            self.table, without_covariates(table.cells, self.within, self.coefficients)
+        )
+        return True
 
     def _move_coefficients(self, noise: Array) -> float:
         state = replace(self.state, noise=noise)
@@ -104,7 +135,7 @@ class Solution:
             step = debiasing_step(self.table, self.within, state, self.debiased)
             self.absorbed = self.debiased & step.absorbed
         self.coefficients = self.coefficients + step.change
-        self.coefficient_cov = step.cov
+        self.last_step = step
         values = without_covariates(self.table.cells, self.within, self.coefficients)
         self.response = Response.of(self.table, values)
         self.state = replace(step.state, noise=self.state.noise)
@@ -114,7 +145,7 @@ class Solution:
 def solve(cells: Cells, options: Options, limit: int, start: Factors | None = None) -> Solution:
     """Fit cells whose weights have mean 1, in a table without empty rows or columns."""
     empty = Solution.at_rank_zero(cells, options)
-    search = _RankSearch.of(empty.table, options, limit)
+    search = RankSearch.of(empty.table, options, limit)
     first = search.first_state(empty.state, start)
     run = partial(_iterate, search=search, options=options)
     debiased = np.ones(len(empty.coefficients), bool)
@@ -126,97 +157,55 @@ def solve(cells: Cells, options: Options, limit: int, start: Factors | None = No
             debiased = debiased & ~fit.absorbed
             fit = run(replace(by_ascent, debiased=debiased), by_ascent.state)
         fit.converged &= by_ascent.converged
+    while options.fixed_rank is None and (better := _restarted(fit, search, options)):
+        fit = better
     fit.capped = options.fixed_rank is None and search.max_rank <= fit.state.rank < search.full_rank
     axes = components.principal_axes(fit.state)
     fit.state = components.restricted(fit.state, axes, rows_too=True)
     return fit
 
 
-def _iterate(start: Solution, state: State, search: _RankSearch, options: Options) -> Solution:
+def _restarted(fit: Solution, search: RankSearch, options: Options) -> Solution | None:
+    """A better fit of a narrow table, with one more component, if there is one."""
+    short, long = sorted(fit.table.cells.grid.shape)
+    rank = fit.state.rank
+    if short > rank + _NARROW or rank >= search.max_rank or fit.state.noise.max() < EXACT:
+        return None
+    # Without cells to spare, a fit without noise proves nothing.
+    cells = fit.table.cells
+    spare = len(cells.value) - cells.parameters(rank + 1, replace(fit.table.effects, rows=False))
+    if spare < max(2, _SPARE_SHARE * len(cells.value)):
+        return None
+    start = components.restarted(fit.table, fit.state)
+    trial = _iterate(fit, start, replace(search, max_rank=rank + 1), options)
+    gain = deviance(fit.table, fit.state) - deviance(trial.table, trial.state)
+    is_better = trial.state.rank > rank and gain > _LEAST_GAIN + _LEAST_GAIN_PER_LINE * long
+    return trial if is_better and trial.converged and not trial.absorbed.any() else None
+
+
+def _iterate(start: Solution, state: State, search: RankSearch, options: Options) -> Solution:
     """Sweep from this state until the fit converges or a covariate is absorbed."""
-    fit = replace(start)
-    search = replace(search)
+    fit = replace(start, converged=False)
+    search = replace(search, table=fit.table)
     # An iterator has no length, so the bar counts sweeps and promises no total.
     for _ in track(iter(range(options.maxiter)), "Sweeps", options.progress):
         fit.state = state
         change = fit.sweep()
-        state = search.review(fit.state, change)
-        fit.converged = state is fit.state and change < search.tol
+        if search.wants_row_noise(fit.state, change) and fit.reweigh_rows():
+            search.table = fit.table
+            state = fit.state
+            continue
+        revised = search.review(fit.state, change)
+        fit.converged = revised is fit.state and change < search.tol
+        state = hastened(fit.table, state.priors, revised) if revised is fit.state else revised
         if fit.converged or fit.absorbed.any():
             break
     return fit
 
 
-def _change(table: Table, before: Array, state: State) -> float:
-    """How far the fitted values have moved, as a root mean square in units of the noise."""
-    squares = table.cells.grid.column_sums(table.cells.weight * (state.resid - before) ** 2)
-    return float(np.sqrt(squares @ (1 / state.noise) / len(before)))
-
-
-@dataclass
-class _RankSearch:
-    """Adds components for as long as the last ones added survive, then makes up a fixed rank.
-
-    ``full_rank`` is the highest rank that the table can have, and ``max_rank`` the highest that
-    may be fitted. ``tried_rank`` and ``tried_noise`` describe the last fit that was grown.
-    """
-
-    table: Table
-    fixed: int | None
-    full_rank: int
-    max_rank: int
-    tol: float
-    sweeps_at_this_rank: int = 0
-    finished: bool = False
-    tried_rank: int = 0
-    tried_noise: float = np.inf
-
-    @classmethod
-    def of(cls, table: Table, options: Options, limit: int) -> _RankSearch:
-        rows, columns = table.cells.grid.shape
-        full_rank = min(rows - table.effects.columns, columns - table.effects.rows)
-        fixed = None if options.fixed_rank is None else min(options.fixed_rank, rows, columns)
-        max_rank = min(full_rank, limit if fixed is None else fixed)
-        return cls(table, fixed=fixed, full_rank=full_rank, max_rank=max_rank, tol=options.tol)
-
-    def first_state(self, state: State, start: Factors | None) -> State:
-        if start is None or not start.right.any() or not self.max_rank:
-            count = min(_FIRST_CANDIDATES, self.max_rank)
-            return components.grow(self.table, state, count, min_count=1)
-        return components.resumed(self.table, state, start, self.max_rank)
-
-    def review(self, state: State, change: float) -> State:
-        """The state with another rank, or the state itself."""
-        self.sweeps_at_this_rank += 1
-        is_due = self.sweeps_at_this_rank % _SWEEPS_PER_REVIEW == 0 or change < self.tol
-        if self.finished or not is_due:
-            return state
-        nearly_converged = change < _NEARLY_CONVERGED * self.tol
-        revised = self._pruned(state, nearly_converged)
-        if change < _MOST_CHANGE_TO_GROW:
-            revised = self._grown(revised, nearly_converged)
-        if revised is state and nearly_converged and self.fixed is not None:
-            # Added any earlier, while the noise was high, these would have collapsed to zero.
-            lacking = self.fixed - state.rank
-            revised = components.grow(self.table, state, lacking, min_count=lacking)
-            self.finished = True
-        if revised is not state:
-            self.sweeps_at_this_rank = 0
-        return revised
-
-    def _pruned(self, state: State, nearly_converged: bool) -> State:
-        axes = components.principal_axes(state)
-        keep = components.not_collapsed(self.table, state, axes)
-        if nearly_converged and keep.all() and self.fixed is None:
-            keep = components.supported(state, axes)
-        return state if keep.all() else components.restricted(state, axes.select(keep))
-
-    def _grown(self, state: State, nearly_converged: bool) -> State:
-        noise = float(np.exp(np.log(state.noise).mean()))
-        noise_has_fallen = nearly_converged and noise < _NOISE_FALL * self.tried_noise
-        if not (state.rank > self.tried_rank or noise_has_fallen) or noise < _EXACT:
-            return state
-        self.tried_rank = state.rank
-        self.tried_noise = noise
-        count = min(max(state.rank, _LATER_CANDIDATES), self.max_rank - state.rank)
-        return components.grow(self.table, state, count)
+def _change(table: Table, before: State, state: State) -> float:
+    """How far the fitted values or the noise levels have moved, in units of the noise."""
+    cells = table.cells
+    squares = cells.grid.column_sums(cells.weight * (state.resid - before.resid) ** 2)
+    of_fit = np.sqrt(squares @ (1 / state.noise) / len(state.resid))
+    return float(max(of_fit, abs(np.log(state.noise / before.noise).mean())))

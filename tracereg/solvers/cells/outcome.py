@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,25 +11,33 @@ from tracereg.core.estimate import Coefficients, Estimate, Noise, Selection
 from tracereg.core.goodness import assess, share_explained
 from tracereg.core.options import Options
 from tracereg.estimates.table import Side, TableDetail
+from tracereg.linalg.aliasing import Aliases
 from tracereg.linalg.arrays import Array
-from tracereg.solvers.cells.additive import Within
-from tracereg.solvers.cells.cells import EFFECTS, Cells, Effects
+from tracereg.solvers.cells.cells import EFFECTS, Cells
+from tracereg.solvers.cells.sweep import EXACT
+
+
+class Slopes(NamedTuple):
+    """The covariates' ``coefficients``, which multiply their distances from the ``centre``."""
+
+    coefficients: Coefficients
+    centre: Array
+    aliased: Aliases
 
 
 @dataclass(frozen=True)
 class TableFit:
-    """``params`` belong to the covariates that ``within`` keeps, and the first four fields are
-    those of `TableDetail`. The closed form has no ``params_cov``, and no ``noise_variances``."""
+    """The first four fields are those of `TableDetail`. The closed form has no
+    ``noise_variances``, and no covariance of its ``slopes``."""
 
     rows: Side
     columns: Side
     centre: Array
     scale: Array
-    within: Within
-    params: Array
+    slopes: Slopes
     selection: Selection
-    params_cov: Array | None = None
     noise_variances: Array | None = None
+    row_noise: Array | None = None
     converged: bool = True
     iterations: int = 0
     capped: bool = False
@@ -37,24 +46,26 @@ class TableFit:
 def complete_estimate(found: TableFit, cells: Cells, options: Options) -> Estimate[TableDetail]:
     grid = cells.grid
     effects = EFFECTS[options.effects]
-    # Selects the covariates that are kept from all of them.
-    kept = np.eye(cells.exog.shape[1])[:, found.within.kept]
     detail = TableDetail(
         rows=found.rows,
         columns=found.columns,
         centre=found.centre,
         scale=found.scale,
-        covariate_centre=kept @ found.within.centre,
+        covariate_centre=found.slopes.centre,
         row_counts=grid.row_counts,
         column_counts=grid.column_counts,
         distinct=int(grid.distinct_counts.sum()),
     )
     matrix = detail.interaction()
-    to_all = np.vstack([-found.within.centre, kept]) if effects.intercept else kept
-    values = to_all @ found.params
+    slopes = found.slopes.coefficients
+    to_all = np.eye(len(slopes.values))
+    if effects.intercept:
+        to_all = np.vstack([-found.slopes.centre, to_all])
+    values = to_all @ slopes.values
     if effects.intercept:
         values[0] += detail.level
-    fitted = detail.predict(matrix, Coefficients(values[:, None]), cells.positions())[:, 0]
+    positions = cells.positions()
+    fitted = detail.predict(matrix, Coefficients(values[:, None]), positions)[:, 0]
 
     unexplained = grid.column_sums(cells.weight * (cells.value - fitted) ** 2)
     variances = found.noise_variances
@@ -62,27 +73,40 @@ def complete_estimate(found: TableFit, cells: Cells, options: Options) -> Estima
         scale = unexplained.sum() / len(fitted) if options.scale is None else options.scale
         variances = np.full(len(found.scale), scale)
     cov = None
-    if found.params_cov is not None:
-        cov = to_all @ found.params_cov @ to_all.T
+    if slopes.cov is not None:
+        cov = to_all @ slopes.cov @ to_all.T
         if effects.intercept:
             cov[0, 0] += _level_variance(cells, found.columns, variances)
-    df_resid = len(fitted) - _parameters(cells, found.selection.rank, effects) - len(found.params)
-    status = assess(cells.value, fitted, cells.weight, effects.intercept, variances[grid.column])
+    estimated = len(slopes.values) - len(found.slopes.aliased)
+    df_resid = max(len(fitted) - cells.parameters(found.selection.rank, effects) - estimated, 1)
+    noise = Noise(
+        sigma=float(np.sqrt(np.average(variances[:-1], weights=grid.column_counts))),
+        df_resid=df_resid,
+        by_column=variances,
+        by_row=found.row_noise,
+    )
+    at_cells = noise.variances(positions)[:, 0]
+    status = assess(cells.value, fitted, cells.weight, effects.intercept, at_cells)
+    df = None
+    if slopes.df is not None and np.isfinite(slopes.df).any() and options.sigma is None:
+        df = np.minimum(np.r_[[slopes.df.min()] * effects.intercept, slopes.df], df_resid)
     return Estimate(
         matrix=matrix,
-        coefficients=Coefficients(values[:, None], cov),
-        aliased=found.within.aliased,
+        coefficients=Coefficients(values[:, None], cov, df),
+        aliased=found.slopes.aliased,
         selection=found.selection,
-        noise=Noise(
-            sigma=float(np.sqrt(np.average(variances[:-1], weights=grid.column_counts))),
-            df_resid=max(df_resid, 1),
-            by_column=variances,
-        ),
+        noise=noise,
         status=replace(
             status, converged=found.converged, iterations=found.iterations, capped=found.capped
         ),
         detail=replace(detail, rsquared_within=_rsquared_within(cells, unexplained, found.scale)),
     )
+
+
+def is_exact(estimate: Estimate[TableDetail]) -> bool:
+    """Whether the fit leaves no noise."""
+    assert estimate.noise.by_column is not None
+    return bool(np.all(estimate.noise.by_column < EXACT * estimate.detail.scale**2))
 
 
 def _level_variance(cells: Cells, columns: Side, noise_variances: Array) -> float:
@@ -98,10 +122,3 @@ def _rsquared_within(cells: Cells, unexplained: Array, scale: Array) -> float:
     within = cells.grid.column_sums(cells.weight * centred**2)
     precisions = scale[:-1] ** -2
     return share_explained(float(unexplained @ precisions), float(within @ precisions))
-
-
-def _parameters(cells: Cells, rank: int, effects: Effects) -> int:
-    """Of effects and factors. No row or column counts for more than it has cells."""
-    by_row = np.minimum(cells.grid.row_counts, rank + effects.rows).sum()
-    by_column = np.minimum(cells.grid.column_counts, rank + effects.columns).sum()
-    return int(by_row + by_column - (rank + effects.rows) * (rank + effects.columns))

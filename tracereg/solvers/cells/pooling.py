@@ -21,6 +21,7 @@ _LEAST_VARIANCE = 1e-4
 _ASSUMED_VARIANCE = 0.3
 # A column with fewer residual degrees of freedom is not used to learn the prior.
 _LEAST_DF = 0.5
+_LEVEL_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,17 @@ def _pooled_variances(squares: Array, df: Array, means: Array) -> Array:
     return np.exp(_trend(squares, df, known, np.zeros(len(df))).posterior_means)
 
 
+def expected_variances(squares: Array, df: Array) -> Array:
+    """Under the same prior, for lines in one unit. Their average is that of the squares."""
+    known = (squares > 0) & (df > _LEAST_DF)
+    if np.count_nonzero(known) < 2:
+        return np.ones(len(df))
+    trend = _trend(squares, df, known, np.zeros(len(df)))
+    variances = np.exp(trend.posterior_means + trend.posterior_variances / 2)
+    total = squares[known].sum()
+    return np.where(known, variances / (variances[known] @ df[known]), 1 / df[known].sum()) * total
+
+
 def pooled_noise(squares: Array, df: Array, log_variance: Array) -> Array:
     """Noise variances of standardised columns, from their residual sums of squares.
 
@@ -78,7 +90,13 @@ def pooled_noise(squares: Array, df: Array, log_variance: Array) -> Array:
     trend = _trend(squares, df, known, log_variance)
     # Half the prior's degrees of freedom, from trigamma(x) ≈ 1 / (x − ½) = between.
     half_df = max(1 / trend.between + 0.5, _LEAST_PRIOR_DF / 2)
-    return (squares + 2 * np.exp(trend.line + digamma(half_df))) / (df + 2 * half_df)
+    prior_squares = 2 * np.exp(trend.line + digamma(half_df))
+    # Shrunk residuals vary less than a chi-square, which biases the line. So its level is set where
+    # the squares add up to their degrees of freedom, as maximum likelihood would have it.
+    for _ in range(_LEVEL_STEPS):
+        precisions = (df + 2 * half_df) / (squares + prior_squares)
+        prior_squares *= precisions @ squares / df.sum()
+    return (squares + prior_squares) / (df + 2 * half_df)
 
 
 class _Trend(NamedTuple):
@@ -87,6 +105,7 @@ class _Trend(NamedTuple):
     line: Array
     between: float
     posterior_means: Array
+    posterior_variances: Array
 
 
 def _trend(squares: Array, df: Array, known: Mask, predictor: Array) -> _Trend:
@@ -105,4 +124,6 @@ def _trend(squares: Array, df: Array, known: Mask, predictor: Array) -> _Trend:
     between = max(scatter - weights @ errors, _LEAST_VARIANCE)
     posterior_means = line.copy()
     posterior_means[known] += deviations * between / (between + errors)
-    return _Trend(line, between, posterior_means)
+    posterior_variances = np.full(len(df), between)
+    posterior_variances[known] *= errors / (between + errors)
+    return _Trend(line, between, posterior_means, posterior_variances)

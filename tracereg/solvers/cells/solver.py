@@ -6,51 +6,36 @@ puts the others back. The closed form is in `spectral`.
 
 from __future__ import annotations
 
-from contextlib import nullcontext
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from tracereg.core.closed_form import Choice, given_by
 from tracereg.core.estimate import Estimate, Factors, Selection
 from tracereg.core.options import Options
-from tracereg.core.rows import Rows
-from tracereg.core.solver import WorkingRule
 from tracereg.estimates.table import COLUMN_EFFECT, FACTORS, ROW_EFFECT, Side, TableDetail
 from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.grid import Grid
 from tracereg.linalg.packed import pack
-from tracereg.linalg.threads import serial_blas
 from tracereg.solvers.cells import components
-from tracereg.solvers.cells.cells import EFFECTS, Cells
+from tracereg.solvers.cells.cells import EFFECTS, Cells, are_telling
+from tracereg.solvers.cells.covariates import with_errors
 from tracereg.solvers.cells.iteration import Solution, affordable_rank, solve
-from tracereg.solvers.cells.outcome import TableFit, complete_estimate
+from tracereg.solvers.cells.outcome import Slopes, TableFit, complete_estimate
 from tracereg.solvers.cells.spectral import threshold_cells
-from tracereg.solvers.cells.sweep import NOISE_FLOOR
+from tracereg.solvers.cells.whole_lines import WholeLines
 
-# Tuned on the real tables of benchmarks.completion_accuracy.
-# Fewer equal values than this, in a mostly empty column, may be chance, as with ratings.
-_SURELY_CONSTANT = 10
 # Columns whose spreads and noise levels both differ by this factor are not in the same units.
 _OTHER_UNITS = 10.0
-
-# Only the products with a dense table of more cells than this gain from BLAS's own threads.
-_LARGE_TABLE = 300_000
-# The noise variance of a constant column: negligible, but positive so that it can divide.
-_NO_NOISE = NOISE_FLOOR**3
+# Nor are those whose means have this many times the variance of the cells about them.
+_LEVELS_APART = 4.0
 
 
-def fit(
-    rows: Rows, working: WorkingRule, options: Options, start: Estimate[TableDetail] | None = None
-) -> Estimate[TableDetail]:
-    block = rows.in_memory("MatrixCompletion")
-    cells = Cells.of(block, working(block))
+def fit_cells(cells: Cells, options: Options, start: Factors | None) -> Estimate[TableDetail]:
     if options.is_spectral:
         return complete_estimate(threshold_cells(cells, options), cells, options)
-    is_large = cells.grid.dense and block.shape[0] * block.shape[1] > _LARGE_TABLE
-    with nullcontext() if is_large else serial_blas():
-        found = _variational(cells, options, None if start is None else start.matrix)
-        return complete_estimate(found, cells, options)
+    return complete_estimate(_variational(cells, options, start), cells, options)
 
 
 def _variational(cells: Cells, options: Options, start: Factors | None) -> TableFit:
@@ -72,9 +57,32 @@ def _variational(cells: Cells, options: Options, start: Factors | None) -> Table
         options = replace(options, sigma=options.sigma / np.sqrt(weight_unit))
     if start is not None:
         start = Factors(start.left, start.right[varying.grid.column_counts > 0])
-    solution = solve(compact, options, limit, start)
-    found = _whole_table(solution, varying.grid, weight_unit, _selection(solution, options))
-    return _with_constants(found, constants)
+    solution, slopes = _with_slopes(compact, options, limit, start)
+    found = _whole_table(solution, slopes, varying.grid, weight_unit, options)
+    return _with_constants(found, constants, cells.grid.column_counts)
+
+
+class _Solved(NamedTuple):
+    solution: Solution
+    slopes: Slopes
+
+
+def _with_slopes(cells: Cells, options: Options, limit: int, start: Factors | None) -> _Solved:
+    effects = EFFECTS[options.effects]
+    solution = solve(cells, options, limit, start)
+    whole_lines = WholeLines.of(cells, solution.within, effects)
+    within = with_errors(solution.coefficients, solution.last_step, solution.table)
+    slopes = Slopes(
+        coefficients=whole_lines.slopes(within),
+        centre=np.average(cells.exog, axis=0, weights=cells.weight) * effects.intercept,
+        aliased={x: on for x, on in solution.within.aliased.items() if x not in whole_lines.added},
+    )
+    if not len(whole_lines.added):
+        return _Solved(solution, slopes)
+    # The effects are fitted again, as deviations from what all the covariates explain.
+    rest = cells.value - (cells.exog - slopes.centre) @ slopes.coefficients.values
+    refit = solve(replace(cells, value=rest, exog=cells.exog[:, :0]), options, limit, start)
+    return _Solved(replace(refit, converged=refit.converged and solution.converged), slopes)
 
 
 def _selection(solution: Solution, options: Options) -> Selection:
@@ -100,28 +108,33 @@ def _constants(cells: Cells, options: Options) -> Array:
         return values
     values[grid.column] = cells.value
     is_constant = grid.column_sums(np.abs(cells.value - values[grid.column])) == 0
-    over_half = np.count_nonzero(grid.row_counts) // 2 + 1
-    is_constant &= counts >= min(_SURELY_CONSTANT, max(2, int(over_half)))
+    is_constant &= are_telling(grid.row_counts, counts)
     # A table of constants would leave the solver nothing to fit.
     is_constant &= counts[~is_constant].any()
     return np.where(is_constant, values, np.nan)
 
 
-def _with_constants(found: TableFit, constants: Array) -> TableFit:
-    """Puts the constant columns back, changing the arrays in place."""
+def _with_constants(found: TableFit, constants: Array, counts: Indices) -> TableFit:
+    """Puts the constant columns back, changing the arrays in place.
+
+    By Laplace's rule of succession, the next of n equal values differs with the chance 1 / (n + 2).
+    It is then taken to differ by as much as the noise of the quietest column.
+    """
     where = np.flatnonzero(~np.isnan(constants))
     assert found.columns.cov is not None
     assert found.noise_variances is not None
     found.columns.mean[where] = 0
     found.columns.cov[where] = 0
+    quietest = found.noise_variances.min() / (counts[where] + 2)
+    found.columns.cov[where, COLUMN_EFFECT] = quietest / counts[where] / found.scale[where] ** 2
     found.columns.blank[where] = False
     found.centre[where] = constants[where]
-    found.noise_variances[where] = _NO_NOISE * found.scale[where] ** 2
+    found.noise_variances[where] = quietest
     return found
 
 
 def _whole_table(
-    solution: Solution, grid: Grid, weight_unit: float, selection: Selection
+    solution: Solution, slopes: Slopes, grid: Grid, weight_unit: float, options: Options
 ) -> TableFit:
     """Rows and columns without cells, and unseen ones, get the prior."""
     state = solution.state
@@ -149,11 +162,15 @@ def _whole_table(
     are_units_mixed = all(
         sizes.max() > _OTHER_UNITS * sizes.min() for sizes in (units.scale, noise_variances**0.5)
     )
+    # The level of another column could then be anything, whatever its row is like.
+    are_levels_apart = (
+        table.effects.columns and priors.level_variance > _LEVELS_APART * typical_scale**2
+    )
     columns = Side(
         mean=_with_empty(state.columns.mean, column_block, unseen_mean),
         cov=_with_empty(state.columns.cov, column_block, pack(unseen_cov)),
         block=column_block,
-        blank=(column_block < 0) & (has_no_mean or are_units_mixed),
+        blank=(column_block < 0) & (has_no_mean or are_units_mixed or are_levels_apart),
     )
     return TableFit(
         rows=rows,
@@ -161,10 +178,9 @@ def _whole_table(
         centre=_with_empty(units.centre, column_block, priors.level),
         scale=_with_empty(units.scale, column_block, typical_scale),
         noise_variances=_with_empty(noise_variances, column_block, noise_variances.mean()),
-        within=solution.within,
-        params=solution.coefficients,
-        params_cov=solution.coefficient_cov,
-        selection=selection,
+        row_noise=None if table.row_noise is None else _with_empty(table.row_noise, row_block, 1.0),
+        slopes=slopes,
+        selection=_selection(solution, options),
         converged=solution.converged,
         iterations=solution.sweeps,
         capped=solution.capped,

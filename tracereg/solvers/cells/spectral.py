@@ -6,6 +6,7 @@ import numpy as np
 
 from tracereg.arguments import check_size
 from tracereg.core.closed_form import InverseRoot, cut, plug_in_noise_level, threshold_for
+from tracereg.core.estimate import Coefficients
 from tracereg.core.options import Options
 from tracereg.estimates.table import COLUMN_EFFECT, FACTORS, ROW_EFFECT, Side
 from tracereg.linalg.arrays import EPS, Array, Indices
@@ -13,7 +14,7 @@ from tracereg.linalg.grid import Grid
 from tracereg.linalg.lowrank import LowRank, rank_at, svd
 from tracereg.solvers.cells.additive import remove_effects, within_regression, without_covariates
 from tracereg.solvers.cells.cells import EFFECTS, Cells
-from tracereg.solvers.cells.outcome import TableFit
+from tracereg.solvers.cells.outcome import Slopes, TableFit
 
 _FIRST_TRIPLETS = 8
 # If the effects leave less than this share of the values, the rest is rounding and has no rank.
@@ -50,13 +51,15 @@ def threshold_cells(cells: Cells, options: Options) -> TableFit:
     columns = _side(grid.column_counts, right.times(kept.right * kept.values), effects.intercept)
     columns.mean[:, ROW_EFFECT] = 1
     columns.mean[:-1, COLUMN_EFFECT] = (additive.columns - column_mean) * (grid.column_counts > 0)
+    to_all = np.eye(cells.exog.shape[1])[:, within.kept]
     return TableFit(
         rows=rows,
         columns=columns,
         centre=np.full(m2 + 1, additive.level + row_mean + column_mean),
         scale=np.ones(m2 + 1),
-        within=within,
-        params=within.coefficients,
+        slopes=Slopes(
+            Coefficients(to_all @ within.coefficients), to_all @ within.centre, within.aliased
+        ),
         selection=selection,
     )
 

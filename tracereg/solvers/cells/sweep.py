@@ -1,7 +1,7 @@
 """One sweep of variational Bayes over the standardised table.
 
 Model
-    y_ij = x_i' z_j + e_ij, with e_ij ~ N(0, s_j / w_ij), x_i = (1, a_i, u_i) and
+    y_ij = x_i' z_j + e_ij, with e_ij ~ N(0, r_i s_j / w_ij), x_i = (1, a_i, u_i) and
     z_j = (b_j, g_j, v_j): the column effect, the row effect and the low-rank part. Both sides have
     Gaussian priors with learned means and covariances. Known entries, and effects that the model
     leaves out, get a prior of almost no variance, so that one update serves every model.
@@ -17,18 +17,19 @@ Updates
     and then each column's likewise. Each prior takes the mean and covariance of its posteriors.
     s_j is the column's residual sum of squares over its residual degrees of freedom, shrunk
     towards the others' by `pooled_noise`. That is EM's fixed point, reached in fewer sweeps.
+    Now and then the r_i are found likewise, in `variances`, and are then part of the weights.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from tracereg.estimates.table import COLUMN_EFFECT, FACTORS, ROW_EFFECT
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.grid import Matrix
 from tracereg.linalg.packed import PackedGaussians, pack, packed_posteriors, triangle, unpack
 from tracereg.solvers.cells.cells import Cells, Effects
@@ -42,19 +43,35 @@ _LEAST_DF_SHARE = 0.05
 KNOWN_VARIANCE = 1e-60
 # Least noise variance of a standardised column; below it the normal equations lose their digits.
 NOISE_FLOOR = 1e-13
+# A fit with less noise than this is exact.
+EXACT = 10 * NOISE_FLOOR
 
 
 @dataclass(frozen=True)
 class Table:
     """Cells with weights of mean 1 and no empty rows or columns, and their units.
 
-    ``scale`` is the variance of the noise in the user's units, if it is known.
+    ``scale`` is the variance of the noise in the user's units, if it is known. If the rows have
+    variances of their own, ``row_noise``, then the weights have been divided by these.
     """
 
     cells: Cells
     units: Units
     effects: Effects
     scale: float | None = None
+    row_noise: Array | None = None
+
+    @property
+    def given_weights(self) -> Array:
+        if self.row_noise is None:
+            return self.cells.weight
+        return self.cells.weight * self.row_noise[self.cells.grid.row]
+
+    def with_row_noise(self, row_noise: Array | None) -> Table:
+        weight = self.given_weights
+        if row_noise is not None:
+            weight = weight / row_noise[self.cells.grid.row]
+        return replace(self, cells=replace(self.cells, weight=weight), row_noise=row_noise)
 
     @cached_property
     def weights(self) -> Matrix:
@@ -105,13 +122,17 @@ class Priors:
 
 @dataclass(frozen=True)
 class State:
-    """Posteriors of both sides, their priors, each column's noise variance, and the residuals."""
+    """Posteriors of both sides, their priors, each column's noise variance, and the residuals.
+
+    ``misfit`` is the first sum of the objective.
+    """
 
     rows: PackedGaussians
     columns: PackedGaussians
     priors: Priors
     noise: Array
     resid: Array
+    misfit: float = np.inf
 
     @property
     def rank(self) -> int:
@@ -153,7 +174,24 @@ def sweep(table: Table, response: Response, state: State) -> State:
         + (gram * columns.moments) @ triangle(shift.shape[1]).multiplicity
     )
     noise = _noise(table, resid, expected_squares, state.noise)
-    return State(rows, columns, _priors(table, rows, columns), noise, resid)
+    misfit = expected_squares @ (1 / noise) + table.cells.grid.column_counts @ np.log(noise)
+    return State(rows, columns, _priors(table, rows, columns), noise, resid, float(misfit))
+
+
+def deviance(table: Table, state: State) -> float:
+    """The objective after a sweep, up to a constant. The priors then match the posteriors, so that
+    only determinants are left of the divergences."""
+    priors = state.priors
+    rows, columns = table.cells.grid.shape
+    of_priors = rows * np.linalg.slogdet(priors.row_cov)[1]
+    of_priors += columns * np.linalg.slogdet(priors.factor_cov)[1]
+    of_priors += columns * np.log(priors.level_variance) * table.effects.columns
+    sides = state.rows, state.columns
+    of_posteriors = sum(np.linalg.slogdet(unpack(side.cov))[1].sum() for side in sides)
+    of_rows = (
+        0.0 if table.row_noise is None else table.cells.grid.row_counts @ np.log(table.row_noise)
+    )
+    return float(state.misfit + of_rows + of_priors - of_posteriors)
 
 
 def row_update(table: Table, response: Response, state: State) -> PackedGaussians:
@@ -176,7 +214,7 @@ def row_posteriors(
     prior_cov: Array,
 ) -> PackedGaussians:
     """Each row's regression on the columns, whose own uncertainty enters the normal equations."""
-    prior_precision = np.linalg.inv(prior_cov)
+    prior_precision = np.linalg.inv(prior_cov + NOISE_FLOOR * np.diag(prior_cov.diagonal()))
     precision = weights @ (columns.moments / noise[:, None])
     precision += pack(prior_precision)
     shift = weighted @ (columns.mean / noise[:, None]) + prior_precision @ prior_mean
@@ -209,10 +247,14 @@ def _noise(table: Table, resid: Array, expected_squares: Array, noise: Array) ->
     grid = table.cells.grid
     squares = grid.column_sums(table.cells.weight * resid**2)
     leverage = np.maximum(expected_squares - squares, 0) / noise
-    df = np.maximum(grid.column_counts - leverage, _LEAST_DF_SHARE * grid.column_counts)
+    df = residual_df(grid.column_counts, leverage)
     updated = np.maximum(pooled_noise(squares, df, table.log_variance), NOISE_FLOOR)
     # Rises are damped: in a tiny table the update can swing between two values for ever.
     return np.minimum(updated, np.sqrt(updated * noise))
+
+
+def residual_df(counts: Indices, leverage: Array) -> Array:
+    return np.maximum(counts - leverage, _LEAST_DF_SHARE * counts)
 
 
 def _priors(table: Table, rows: PackedGaussians, columns: PackedGaussians) -> Priors:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracereg.linalg.arrays import EPS, Array
+from tracereg.linalg.arrays import EPS, Array, row_squares
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.packed import unpack
 from tracereg.solvers.tasks.sweep import SweepFit, free_entries, with_one
@@ -18,6 +18,16 @@ from tracereg.solvers.tasks.sweep import SweepFit, free_entries, with_one
 # The least eigenvalue of the standardized information. A direction that the model does not identify
 # gets a vast error, where a pseudo-inverse would give it a small one.
 _LEAST_INFORMATION = 1e-10
+# The values of τ² that are tried, as shares of the most that it can be.
+_SHARES = np.geomspace(1e-6, 1, 100)
+
+
+class Remainder(NamedTuple):
+    """Roots of the covariance of the slopes beyond the rank. The ``estimate`` may be 0. Errors use
+    the ``expected`` one, which allows for its own error and never is."""
+
+    estimate: Array
+    expected: Array
 
 
 class JointCovariance(NamedTuple):
@@ -26,7 +36,7 @@ class JointCovariance(NamedTuple):
     root: Array
     gains: Array
     score_covs: Array
-    remainder: Array | None = None
+    remainder: Remainder | None = None
 
 
 def joint_covariance(fit: SweepFit, shrunk: bool, scale: float) -> JointCovariance:
@@ -66,36 +76,45 @@ def joint_covariance(fit: SweepFit, shrunk: bool, scale: float) -> JointCovarian
     return JointCovariance(root=root * np.sqrt(unit), gains=gains, score_covs=score_covs * unit)
 
 
-def remainder_root(fit: SweepFit, gains: Array, scale_is_given: bool) -> Array:
+def remainder_root(fit: SweepFit, gains: Array, scale_is_given: bool) -> Remainder:
     """τ times the whitening of the predictors, for slopes beyond the rank that are N(0, τ² I).
 
     Components too weak to be kept are part of the error. A task's score for its slopes,
-    s_t = w_t X_t' r_t, has the covariance M_t + τ² M_t², with M_t = w_t G_t (I − U K_t). τ² is the
-    moment estimate from Σ |s_t|², as DerSimonian and Laird's is in a meta-analysis. An estimate
-    of the noise has taken in τ² (tr M_t)² / df_t of that sum.
+    s_t = w_t X_t' r_t, has the covariance M_t + τ² M_t², with M_t = w_t G_t (I − U K_t). An
+    estimate of the noise has taken in τ² (tr M_t)² / df_t of its trace. |s_t|² is then about a
+    scaled chi-square, which gives τ a likelihood. The expected τ² is under a flat prior for τ.
     """
     tasks = fit.tasks
     p = tasks.predictors
     axes = tasks.axes[:, :p]
     loadings = fit.loadings.mean[:p, :-1]
-    traces = 0.0
-    squares = 0.0
+    traces, squares = np.empty((2, len(gains)))
     for part in chunks(len(gains), tasks.width**2):
         information = fit.precisions[part, None, None] * unpack(tasks.packed[part])[:, :p, :p]
         information -= information @ loadings @ (gains[part] @ axes)
-        own_traces = np.einsum("tii->t", information)
-        traces += own_traces.sum()
-        squares += np.vdot(information, information)
-        if not scale_is_given:
-            squares -= np.sum(own_traces**2 / np.maximum(tasks.moments.dof[part], 1))
+        traces[part] = np.einsum("tii->t", information)
+        squares[part] = np.einsum("tij,tij->t", information, information)
+    growth = squares if scale_is_given else squares - traces**2 / np.maximum(tasks.moments.dof, 1)
+    informs = (traces > EPS * traces.max()) & (squares > 0)
     # Each component, and any average slope, uses up the worth of one task.
-    spare = 1 - (fit.rank + tasks.centred) / len(gains)
-    excess = np.sum((fit.precisions[:, None] * fit.whitened_gradient) ** 2) - spare * traces
-    if fit.rank == p or min(spare, excess, squares) <= 0:
-        return axes[:, :0]
+    used = fit.rank + tasks.centred
+    if fit.rank == p or np.count_nonzero(informs) <= used or not np.any(growth[informs] > 0):
+        return Remainder(axes[:, :0], axes[:, :0])
+
     # The remainder cannot account for more than all of the residuals.
-    most = tasks.moments.dof.sum() / traces
-    return axes * np.sqrt(min(excess / (spare * squares), most))
+    variances = tasks.moments.dof.sum() / traces.sum() * _SHARES
+    scores = row_squares(fit.precisions[:, None] * fit.whitened_gradient)[informs]
+    traces = traces[informs]
+    dfs = traces**2 / squares[informs]
+    ratios = 1 + variances[:, None] * np.maximum(growth[informs], 0) / traces
+    deviances = (np.log(ratios) + scores / traces / ratios) @ dfs
+    deviances += used * dfs.mean() * np.log(np.sum(traces / ratios, axis=1))
+    chances = np.exp((deviances.min() - deviances) / 2) * np.sqrt(variances)
+    likeliest = np.argmin(deviances)
+    return Remainder(
+        estimate=axes * np.sqrt(variances[likeliest] * (likeliest > 0)),
+        expected=axes * np.sqrt(chances @ variances / chances.sum()),
+    )
 
 
 def _kronecker(matrices: Array, scores: Array) -> Array:

@@ -1,7 +1,8 @@
 """Rows that belong to tasks: their sufficient statistics, and each task's intercept.
 
 A task's level is its mean response at the overall centre of the columns. The levels are taken as
-draws from one normal distribution, as random intercepts are, once the slopes are known.
+draws from one normal distribution, as random intercepts are, once the slopes and the covariates
+of whole tasks are known.
 """
 
 from __future__ import annotations
@@ -105,36 +106,21 @@ class Tasks:
         weights = np.bincount(block.column_codes, working.value_weights, count).astype(float)
         return cls(moments, means, counts, weights, block.intercept)
 
-    def learn_levels(self, coefficients: Array, scale: float) -> Levels:
-        """DerSimonian and Laird's moment estimate. Without a noise ``scale``, nothing is pooled."""
-        weights = self.weights
-        centre = weights @ self.means[:, :-1] / weights.sum()
-        levels = self._levels(coefficients, centre)
-        average = float(np.average(levels, weights=weights))
-        present = np.count_nonzero(weights)
-        if present < 2 or not scale > 0:
-            return Levels(centre, average, np.inf)
-        excess = max(weights @ (levels - average) ** 2 - (present - 1) * scale, 0)
-        variance = float(excess / (weights.sum() - weights @ weights / weights.sum()))
-        precisions = weights / (weights * variance + scale)
-        mean = float(np.average(levels, weights=precisions))
-        return Levels(centre, mean, variance, mean_variance=float(1 / precisions.sum()))
-
     def intercepts(
-        self, prior: Levels, coefficients: Array, scale: float, noise: Array | float
+        self, prior: Levels, coefficients: Array, noise: Array | float, prior_errors: Array | float
     ) -> Intercepts:
         """Best linear unbiased predictions: each level is shrunk towards the mean.
 
-        ``noise`` has each task's own variance, and ``scale`` is the pooled one.
+        ``noise`` has each task's variance, and ``prior_errors`` that of the mean it is drawn to.
         """
-        if np.isfinite(prior.variance):
-            towards_mean = scale / (scale + self.weights * prior.variance)
-            of_prior = towards_mean**2 * (prior.variance + prior.mean_variance)
+        if np.isfinite(prior.variance) and np.all(np.greater(noise, 0)):
+            towards_mean = noise / (noise + self.weights * prior.variance)
+            of_prior = towards_mean**2 * (prior.variance + prior_errors)
         else:
             towards_mean = (self.weights == 0).astype(float)
             of_prior = np.where(self.weights == 0, np.nan, 0.0)
         own_share = 1 - towards_mean
-        levels = self._levels(coefficients, prior.centre)
+        levels = self.levels(coefficients, prior.centre)
         levels -= towards_mean * (levels - prior.mean)
         of_rows = divide_or_zero(own_share**2 * noise, self.weights)
         return Intercepts(
@@ -143,5 +129,5 @@ class Tasks:
             pivot_variances=of_rows + of_prior if self.intercept else np.zeros(len(levels)),
         )
 
-    def _levels(self, coefficients: Array, centre: Array) -> Array:
+    def levels(self, coefficients: Array, centre: Array) -> Array:
         return self.means[:, -1] - np.einsum("tp,tp->t", self.means[:, :-1] - centre, coefficients)

@@ -100,10 +100,12 @@ def _scoring_step(current: Scores, equations: Equations, centred: bool) -> Popul
 
 
 class TaskNoise(NamedTuple):
-    """Each task's expected noise precision, and the deviance of the residuals."""
+    """Each task's expected noise precision, the deviance of the residuals, and the degrees of
+    freedom of the precisions' prior."""
 
     precisions: Array
     deviance: float
+    prior_df: float = np.inf
 
 
 def learn_noise(squares: Array, dof: Indices) -> TaskNoise:
@@ -122,4 +124,4 @@ def learn_noise(squares: Array, dof: Indices) -> TaskNoise:
     deviances = np.sum(misfits + dof * np.log(prior_squares) - 2 * constants, axis=1)
     best = np.argmin(deviances)
     precisions = (_PRIOR_DF[best] + dof) / (prior_squares[best] + squares)
-    return TaskNoise(precisions, float(deviances[best]))
+    return TaskNoise(precisions, float(deviances[best]), float(_PRIOR_DF[best, 0]))

@@ -1,7 +1,9 @@
 """Column masks: many regressions whose slopes are the columns of one low-rank matrix.
 
 The rows are read once, into each task's cross-products about its own means. The slopes come from
-the iterations in `sweep` or from the closed form in `spectral`, and then the `intercepts` follow.
+the iterations in `sweep` or from the closed form in `spectral`,
+and then come the `averages` over the tasks and their `intercepts`. If the noise shows a `spread`,
+the rows are reweighted and all of that is done once more.
 """
 
 from __future__ import annotations
@@ -10,23 +12,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracereg.core.estimate import Coefficients, Estimate, Factors, Noise, Selection
+from tracereg.core.estimate import Estimate, Factors, Noise, Selection, VarianceFunction
 from tracereg.core.goodness import assess, residual_scale
 from tracereg.core.options import Options
 from tracereg.core.rows import Block, Rows
 from tracereg.core.search import rank_limit
 from tracereg.core.solver import Working, WorkingRule
-from tracereg.estimates.tasks import Population, TaskCovariance, TaskDetail
+from tracereg.estimates.tasks import Population, TaskCovariance, TaskDetail, covariate_values
 from tracereg.linalg.aliasing import Aliases, shifted
 from tracereg.linalg.arrays import Array, divide_or_zero
 from tracereg.linalg.edges import coloured_edge
 from tracereg.linalg.threads import blas_for
 from tracereg.linalg.whitening import gram_aliases
+from tracereg.solvers.tasks.averages import Averages, Errors, by_task, effects_root
 from tracereg.solvers.tasks.covariance import JointCovariance, joint_covariance, remainder_root
 from tracereg.solvers.tasks.intercepts import Tasks
 from tracereg.solvers.tasks.moments import TaskMoments
 from tracereg.solvers.tasks.population import population_of
 from tracereg.solvers.tasks.spectral import threshold_tasks
+from tracereg.solvers.tasks.spread import variance_function
 from tracereg.solvers.tasks.sweep import Start, SweepFit, search_ranks
 
 # Eigenvalues of a new task's normal equations below this share of the largest are rounding error.
@@ -38,7 +42,8 @@ class _Slopes:
     """What either method finds within the tasks."""
 
     matrix: Factors
-    coefficients: Coefficients
+    params: Array
+    errors: Errors
     selection: Selection
     noise: Noise
     population: Population
@@ -56,20 +61,53 @@ def fit(
     asked = working(block)
     if not options.is_spectral:
         rank_limit(block.layout.width, options.fixed_rank, spare=1)
-    tasks = Tasks.of(block, asked)
     with blas_for(block.layout.width):
-        if options.is_spectral:
-            slopes = _closed_form(block, asked, tasks, options)
-        else:
-            slopes = _iterated(tasks, options, start)
+        estimate = _estimate(block, asked, options, start)
+        if not options.shrinks or options.sigma is not None:
+            return estimate
+        function = variance_function(estimate, block, asked)
+        if function is None:
+            return estimate
+        estimate = _estimate(block, _reweighted(asked, function, block), options, start=None)
+    return replace(estimate, noise=replace(estimate.noise, by_design=function))
+
+
+def _reweighted(working: Working, function: VarianceFunction, block: Block) -> Working:
+    weights = 1.0 if working.weights is None else working.weights
+    return replace(working, weights=weights / function.at(block))
+
+
+def _estimate(
+    block: Block, asked: Working, options: Options, start: Estimate[TaskDetail] | None
+) -> Estimate[TaskDetail]:
+    tasks = Tasks.of(block, asked)
+    if options.is_spectral:
+        slopes = _closed_form(block, asked, tasks, options)
+    else:
+        warm = (
+            None
+            if start is None
+            else Start(start.matrix, covariate_values(start.coefficients, block))
+        )
+        slopes = _iterated(tasks, options, warm)
 
     noise = slopes.noise
-    scale = noise.sigma**2
-    coefficients = _by_task(slopes.matrix, slopes.coefficients.values[:, 0])
-    levels = tasks.learn_levels(coefficients, scale if options.shrinks else 0)
-    own_noise = scale if noise.by_column is None else noise.by_column
-    intercepts = tasks.intercepts(levels, coefficients, scale, own_noise)
+    own_noise = (
+        np.full(block.shape[1], noise.sigma**2) if noise.by_column is None else noise.by_column
+    )
+    averages = Averages.of(
+        tasks,
+        slopes.matrix,
+        slopes.params,
+        slopes.population,
+        slopes.errors,
+        np.nan_to_num(own_noise),
+    )
+    levels = averages.levels if options.shrinks else averages.levels._replace(variance=np.inf)
+    coefficients = by_task(slopes.matrix, covariate_values(averages.coefficients, block))
+    intercepts = tasks.intercepts(levels, coefficients, own_noise, averages.prior_errors)
     covariance = None
+    remainder = None if slopes.covariance is None else slopes.covariance.remainder
     if slopes.covariance is not None:
         covariance = TaskCovariance(
             root=slopes.covariance.root,
@@ -77,7 +115,7 @@ def fit(
             score_covs=slopes.covariance.score_covs,
             pivots=intercepts.pivots,
             pivot_variances=intercepts.pivot_variances,
-            remainder=slopes.covariance.remainder,
+            remainder=None if remainder is None else remainder.expected,
         )
     detail = TaskDetail(
         intercepts=intercepts.values,
@@ -86,14 +124,22 @@ def fit(
         levels=levels,
         covariance=covariance,
         has_average_slopes=slopes.has_average_slopes,
+        effects_root=effects_root(
+            averages,
+            slopes.matrix,
+            slopes.population,
+            None if remainder is None else remainder.estimate,
+        ),
     )
-    fitted = detail.predict(slopes.matrix, slopes.coefficients, block)[:, 0]
+    fitted = detail.predict(slopes.matrix, averages.coefficients, block)[:, 0]
     variances = options.scale if noise.by_column is None else noise.by_column[block.column_codes]
     status = assess(asked.values, fitted, asked.value_weights, block.intercept, variances)
     return Estimate(
         matrix=slopes.matrix,
-        coefficients=slopes.coefficients,
-        aliased=_aliased(tasks.moments, options),
+        coefficients=averages.coefficients,
+        aliased={
+            x: on for x, on in _aliased(tasks.moments, options).items() if x not in averages.added
+        },
         selection=slopes.selection,
         noise=noise,
         status=replace(
@@ -103,52 +149,54 @@ def fit(
     )
 
 
-def _by_task(matrix: Factors, params: Array) -> Array:
-    """Each task's coefficients of [predictors, covariates]."""
-    return np.hstack([matrix.dense().T, np.tile(params, (len(matrix.right), 1))])
-
-
 def _closed_form(block: Block, working: Working, tasks: Tasks, options: Options) -> _Slopes:
     found = threshold_tasks(block, working, tasks, options)
     moments = tasks.moments
     # The design is taken to be independent of the covariates, so the error of the matrix acts on
     # them as more noise, and it is in the residuals.
     df_resid = float(moments.dof.sum() - np.count_nonzero(found.unscaled_cov.diagonal()))
-    scale = residual_scale(moments.rss(_by_task(found.matrix, found.params)), df_resid, options)
+    scale = residual_scale(moments.rss(by_task(found.matrix, found.params)), df_resid, options)
     return _Slopes(
         matrix=found.matrix,
-        coefficients=Coefficients(found.params[:, None], scale * found.unscaled_cov),
+        params=found.params,
+        errors=Errors.of_free_scores(found.matrix, scale * found.unscaled_cov, df_resid),
         selection=found.selection,
         noise=Noise(float(np.sqrt(scale)), df_resid),
         population=population_of(found.matrix.right),
     )
 
 
-def _iterated(tasks: Tasks, options: Options, start: Estimate[TaskDetail] | None) -> _Slopes:
+def _iterated(tasks: Tasks, options: Options, warm: Start | None) -> _Slopes:
     moments = tasks.moments
     p = moments.predictors
     count = len(tasks.counts)
     penalty = options.penalty(tasks.weights.sum(), mu=np.sqrt(count))
-    warm = None if start is None else Start(start.matrix, start.coefficients.values[:, 0])
     outcome = search_ranks(moments, options, penalty, warm)
     best = outcome.best
 
     df_resid = _df_resid(best, options.shrinks)
     scale = residual_scale(best.rss, df_resid, options)
-    by_task = 1 / best.precisions if options.shrinks else None
+    variances = 1 / best.precisions if options.shrinks else None
     covariance = joint_covariance(best, options.shrinks, scale)
     if options.shrinks and options.rank_is_free:
         remainder = remainder_root(best, covariance.gains, options.sigma is not None)
         covariance = covariance._replace(remainder=remainder)
     covariate_root = covariance.root[p:, -1]
+    cov = covariate_root @ covariate_root.T
+    df = df_resid if options.sigma is None else np.inf
+    if options.shrinks:
+        errors = Errors.of_sweeps(best, covariance.gains, cov, df)
+    else:
+        errors = Errors.of_free_scores(best.matrix, cov, df)
     values = _singular_values(best)
-    noise_level = _noise_level(best, np.full(count, scale) if by_task is None else by_task)
+    noise_level = _noise_level(best, np.full(count, scale) if variances is None else variances)
     at_limit = best.rank == rank_limit(moments.cross.shape[1], 0, spare=1) < len(values)
     return _Slopes(
         matrix=best.matrix,
-        coefficients=Coefficients(best.params[:, None], covariate_root @ covariate_root.T),
+        params=best.params,
+        errors=errors,
         selection=outcome.selection(options, values, noise_level),
-        noise=Noise(float(np.sqrt(scale)), df_resid, by_task),
+        noise=Noise(float(np.sqrt(scale)), df_resid, variances),
         population=best.population if options.shrinks else population_of(best.scores.mean),
         covariance=covariance,
         has_average_slopes=best.tasks.centred,
@@ -212,10 +260,12 @@ def with_new_tasks(
     estimate: Estimate[TaskDetail], block: Block, working: Working
 ) -> Estimate[TaskDetail]:
     """The estimate with more tasks, each from its own rows and the population of the others."""
+    if estimate.noise.by_design is not None:
+        working = _reweighted(working, estimate.noise.by_design, block)
     tasks = Tasks.of(block, working)
     detail = estimate.detail
     loadings = estimate.matrix.left
-    params = estimate.coefficients.values[:, 0]
+    params = covariate_values(estimate.coefficients, block)
     scale = float(np.nan_to_num(estimate.noise.sigma**2))
     mean, root = detail.population
     count = len(tasks.counts)
@@ -225,11 +275,11 @@ def with_new_tasks(
     # Without noise, a task with few rows leaves the equations singular.
     precision = cross_products @ directions + scale * np.eye(root.shape[1])
     inverse = root @ np.linalg.pinv(precision, _SINGULAR, hermitian=True)
-    at_mean = _by_task(Factors(loadings, np.tile(mean, (count, 1))), params)
+    at_mean = by_task(Factors(loadings, np.tile(mean, (count, 1))), params)
     gradient = tasks.moments.gradient(at_mean) @ directions
     scores = mean + np.einsum("tkl,tl->tk", inverse, gradient)
-    coefficients = _by_task(Factors(loadings, scores), params)
-    intercepts = tasks.intercepts(detail.levels, coefficients, scale, scale)
+    coefficients = by_task(Factors(loadings, scores), params)
+    intercepts = tasks.intercepts(detail.levels, coefficients, scale, detail.levels.mean_variance)
 
     covariance = detail.covariance
     if covariance is not None:

@@ -113,7 +113,7 @@ class Loadings:
 
 @dataclass(frozen=True)
 class SweepFit:
-    """``precisions`` are the w_t."""
+    """``precisions`` are the w_t, whose prior has ``noise_df``."""
 
     tasks: WhitenedTasks
     loadings: Loadings
@@ -122,6 +122,7 @@ class SweepFit:
     precisions: Array
     expected_rss: float
     deviance: float
+    noise_df: float
     collapsed: bool = False
 
     @property
@@ -308,6 +309,7 @@ class Sweeps:
             precisions=noise.precisions,
             expected_rss=float(squares.sum()),
             deviance=noise.deviance + divergence,
+            noise_df=noise.prior_df,
         )
 
 

@@ -1,0 +1,89 @@
+"""The arguments that only completion has, checked against its table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from tracereg.arguments import listing
+from tracereg.core.options import Options
+from tracereg.core.rows import Block
+from tracereg.data.labels import locate
+from tracereg.data.time import is_time
+from tracereg.data.types import UserData
+from tracereg.linalg.arrays import Array, Indices
+
+ORDERS = ("auto", "rows", "columns", "both", None)
+
+
+def time_order(labels: pd.Index) -> Indices | None:
+    """From the first line to the last, if the labels are times that tell the lines apart."""
+    are_times = is_time(labels) or labels.inferred_type in ("date", "datetime")
+    is_clear = are_times and labels.is_unique and not labels.hasnans
+    return labels.argsort() if is_clear else None
+
+
+def checked_correlated(
+    correlated: bool | str, ordered: str | None, options: Options
+) -> bool | Literal["auto"]:
+    if not (isinstance(correlated, bool | np.bool_) or correlated == "auto"):
+        raise ValueError(f"correlated must be 'auto', True or False, not {correlated!r}.")
+    is_forced = correlated != "auto" and bool(correlated)
+    is_forced |= correlated == "auto" and ordered not in ("auto", None)
+    if is_forced and options.is_spectral:
+        raise ValueError("method='spectral' takes neither ordered= nor correlated=True.")
+    is_free = options.rank_is_free and options.sigma is None and not options.is_spectral
+    return "auto" if correlated == "auto" and is_free and not is_forced else is_forced
+
+
+def checked_bounds(bounds: UserData, block: Block, columns: pd.Index) -> Array:
+    """(2, columns + 1), with NaN for the columns that were given none."""
+    ends = np.full((2, len(columns) + 1), np.nan)
+    if isinstance(bounds, pd.DataFrame):
+        bounds = dict(zip(bounds.index, bounds.to_numpy(), strict=True))
+    if isinstance(bounds, Mapping):
+        named = pd.Index(list(bounds), tupleize_cols=False)
+        positions = locate(columns, named, "column")
+        if (positions < 0).any():
+            raise ValueError(
+                f"bounds names {listing(map(repr, named[positions < 0]))}, but the table's columns "
+                f"are {listing(map(repr, columns))}."
+            )
+        for position, pair in zip(positions, bounds.values(), strict=True):
+            ends[:, position] = _pair(pair)
+    elif bounds is not None:
+        ends[:] = np.array(_pair(bounds))[:, None]
+    if bounds is not None:
+        _reject_broken(ends, block, columns)
+    return ends
+
+
+def _pair(bounds: UserData) -> tuple[float, float]:
+    try:
+        low, high = bounds
+        low = -np.inf if low is None else float(low)
+        high = np.inf if high is None else float(high)
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"bounds must be a pair (low, high), or map columns to such pairs, not {bounds!r}."
+        ) from None
+    if not low <= high:
+        raise ValueError(f"bounds must be (low, high) with low below high, not {bounds!r}.")
+    return low, high
+
+
+def _reject_broken(ends: Array, block: Block, columns: pd.Index) -> None:
+    values = block.response.array()[:, 0]
+    low, high = ends[:, block.column_codes]
+    outside = np.flatnonzero((values < low) | (values > high))
+    if len(outside):
+        first = outside[0]
+        broken = columns[np.unique(block.column_codes[outside])]
+        raise ValueError(
+            f"The data break the bounds in {listing(map(repr, broken.tolist()))}: "
+            f"{values[first]:g} is outside [{low[first]:g}, {high[first]:g}]. Correct the data, "
+            "or give bounds by column, as in bounds={'age': (0, None)}."
+        )

@@ -1,0 +1,30 @@
+"""Matrix completion from end to end: the low-rank fit, what else the cells say, and their range."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+
+from tracereg.core.estimate import Estimate
+from tracereg.core.options import Options
+from tracereg.core.rows import Rows
+from tracereg.core.solver import WorkingRule
+from tracereg.estimates.table import TableDetail
+from tracereg.linalg.threads import serial_blas
+from tracereg.solvers.cells.cells import Cells
+from tracereg.solvers.cells.limits import with_limits
+from tracereg.solvers.cells.solver import fit_cells
+from tracereg.solvers.dependence.fills import with_dependence
+
+# Only the products with a dense table of more cells than this gain from BLAS's own threads.
+_LARGE_TABLE = 300_000
+
+
+def fit(
+    rows: Rows, working: WorkingRule, options: Options, start: Estimate[TableDetail] | None = None
+) -> Estimate[TableDetail]:
+    block = rows.in_memory("MatrixCompletion")
+    cells = Cells.of(block, working(block))
+    is_large = cells.grid.dense and block.shape[0] * block.shape[1] > _LARGE_TABLE
+    with nullcontext() if is_large or options.is_spectral else serial_blas():
+        estimate = fit_cells(cells, options, None if start is None else start.matrix)
+        return with_limits(with_dependence(estimate, cells, options), block, options)
