@@ -2,8 +2,8 @@
 
 The groups are a table's rows or columns, or tasks. A level is its covariates' part, plus a
 deviation of variance τ², plus an error of known variance v. That is a meta-regression: τ² is Paule
-and Mandel's, and the t distribution has the groups' degrees of freedom. In a
-balanced design these are the figures of a mixed model.
+and Mandel's, and the t distribution has the groups' degrees of freedom. In a balanced design these
+are the figures of a mixed model.
 """
 
 from __future__ import annotations

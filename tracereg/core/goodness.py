@@ -8,6 +8,9 @@ from tracereg.core.estimate import Status
 from tracereg.core.options import Options
 from tracereg.linalg.arrays import Array
 
+# An observation with more is all but interpolated, and its residual says little about the noise.
+MOST_LEVERAGE = 0.9
+
 
 def share_explained(unexplained: float, total: float) -> float:
     return float(1 - unexplained / total) if total > 0 else np.nan

@@ -69,14 +69,12 @@ class Dependence:
     """What the cells say about the holes beyond the low rank.
 
     The noise is ``"independent"``, ``"serial"`` in each series on its own, or ``"correlated"``
-    across the table, with so many ``lags``. ``means`` and their ``variances`` replace the low-rank
-    ones.
+    across the table. ``means`` and their ``variances`` replace the low-rank ones.
     """
 
     rows_ordered: bool
     columns_ordered: bool
     kind: str = "independent"
-    lags: int = 0
     means: ByCell | None = None
     variances: ByCell | None = None
     row_model: RowModel | None = None

@@ -24,11 +24,12 @@ import numpy as np
 from scipy import special
 
 from tracereg.core.estimate import D, Estimate
+from tracereg.core.goodness import MOST_LEVERAGE
 from tracereg.core.options import Options
 from tracereg.core.rows import Block, weighted
 from tracereg.core.solver import Solver, as_observed
 from tracereg.inference import distances, resampling
-from tracereg.inference.resampling import MOST_LEVERAGE, Problem, Refitter
+from tracereg.inference.resampling import Problem, Refitter
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array, Mask, row_squares
 from tracereg.linalg.whitening import orthonormalizer

@@ -16,6 +16,7 @@ from scipy.special import ndtri
 
 from tracereg.core.convergence import warn_if_unfinished
 from tracereg.core.estimate import D, Estimate
+from tracereg.core.goodness import MOST_LEVERAGE
 from tracereg.core.options import Options
 from tracereg.core.rows import Block, Split
 from tracereg.core.solver import Solver, as_observed
@@ -23,8 +24,6 @@ from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.columns import Columns
 from tracereg.progress import track
 
-# A row with more is all but interpolated, and its residual says little about the noise.
-MOST_LEVERAGE = 0.9
 # Samples of fewer lines are too much alike.
 _FEWEST_LINES = 5
 

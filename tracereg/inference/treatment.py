@@ -6,7 +6,8 @@ standard deviations, are then put on the scale of each treated unit. That allows
 correlation, for noise that differs by unit, and for a model that is only roughly right.
 
 Treated units share the error of the time effects. As in a difference in differences, that
-multiplies the variance of an average over n₁ of them by 1 + n₁ / n₀, with n₀ untreated ones.
+multiplies the variance of an average over n₁ of them by (n₀ + n₁) / (n₀ + 1), with n₀ untreated
+ones.
 """
 
 from __future__ import annotations

@@ -71,7 +71,7 @@ def _pair(bounds: UserData) -> tuple[float, float]:
             f"bounds must be a pair (low, high), or map columns to such pairs, not {bounds!r}."
         ) from None
     if not low <= high:
-        raise ValueError(f"bounds must be (low, high) with low below high, not {bounds!r}.")
+        raise ValueError(f"bounds must be (low, high) with low at most high, not {bounds!r}.")
     return low, high
 
 

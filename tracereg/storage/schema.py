@@ -127,9 +127,7 @@ SCHEMA = {
         "rows columns centre scale covariate_centre row_counts column_counts distinct "
         "rsquared_within dependence treatment",
     ),
-    "dependence": Record(
-        Dependence, "rows_ordered columns_ordered kind lags means variances row_model"
-    ),
+    "dependence": Record(Dependence, "rows_ordered columns_ordered kind means variances row_model"),
     "treatment": Record(Treatment, "effect cells units left_out"),
     "row_model": Record(RowModel, "columns mean precision"),
     "side": Record(Side, "mean cov block blank"),

@@ -35,6 +35,8 @@ EFFECTS = {
 
 # With fewer cells, what those of a mostly empty column have in common may be chance.
 _TELLING = 30
+# Columns whose spreads differ by this factor are not in the same units.
+OTHER_UNITS = 10.0
 
 
 def are_telling(row_counts: Indices, column_counts: Indices) -> Mask:

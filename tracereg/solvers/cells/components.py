@@ -86,7 +86,7 @@ class Residuals:
         )
 
     def leading(self, count: int) -> LowRank:
-        """Approximate leading singular triplets."""
+        """Approximate leading singular triplets, by block power iteration."""
         width = min(count + _SPARE_DIRECTIONS, len(self.row_scale), len(self.column_scale))
         # Unlike a random start, one made from the data does not depend on the columns' order.
         phases = self.column_norms / (self.column_norms.mean() or 1.0)

@@ -19,16 +19,15 @@ from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.grid import Grid
 from tracereg.linalg.packed import pack
 from tracereg.solvers.cells import components
-from tracereg.solvers.cells.cells import EFFECTS, Cells, are_telling
+from tracereg.solvers.cells.cells import EFFECTS, OTHER_UNITS, Cells, are_telling
 from tracereg.solvers.cells.covariates import with_errors
 from tracereg.solvers.cells.iteration import Solution, affordable_rank, solve
 from tracereg.solvers.cells.outcome import Slopes, TableFit, complete_estimate
 from tracereg.solvers.cells.spectral import threshold_cells
 from tracereg.solvers.cells.whole_lines import WholeLines
 
-# Columns whose spreads and noise levels both differ by this factor are not in the same units.
-_OTHER_UNITS = 10.0
-# Nor are those whose means have this many times the variance of the cells about them.
+# Columns are different variables if their means have this many times the variance of the cells
+# about them.
 _LEVELS_APART = 4.0
 
 
@@ -160,7 +159,7 @@ def _whole_table(
         unseen_cov[COLUMN_EFFECT, COLUMN_EFFECT] = priors.level_variance / typical_scale**2
     noise_variances = weight_unit * state.noise * units.scale**2
     are_units_mixed = all(
-        sizes.max() > _OTHER_UNITS * sizes.min() for sizes in (units.scale, noise_variances**0.5)
+        sizes.max() > OTHER_UNITS * sizes.min() for sizes in (units.scale, noise_variances**0.5)
     )
     # The level of another column could then be anything, whatever its row is like.
     are_levels_apart = (

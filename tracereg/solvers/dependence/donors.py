@@ -15,7 +15,8 @@ from tracereg.solvers.dependence.lines import LineFit
 
 # An entry with fewer cells has normal errors.
 _FEWEST = 30
-# A hole has so many of n cells as donors: n to this power. Tuned on benchmarks.imputation.
+# A hole has so many of n cells as donors: n to this power. They grow in number, but come ever
+# closer.
 _POWER = 0.6
 
 

@@ -174,7 +174,6 @@ def _described(
     return replace(
         dependence,
         kind="serial" if layout.is_residual else "correlated",
-        lags=layout.holes.lags,
         row_model=row_model,
     )
 
@@ -183,7 +182,7 @@ def blank_times(
     table: DenseTable, order: Order, layout: Layout | None, completed: Array
 ) -> Iterator[Blanks]:
     """Along each ordered axis, unless the lags of the ``layout`` have filled them."""
-    positions = np.arange(completed.size).reshape(completed.shape)
+    positions = table.positions
     has_lags = layout is not None and layout.holes.lags and not layout.is_residual
     has_rows = layout is not None and layout.has_rows
     axes = [

@@ -129,8 +129,7 @@ def _of_residuals(table: DenseTable, order: Order) -> Layout | None:
 
 
 def _flat_positions(table: DenseTable, has_rows: bool) -> Indices:
-    positions = np.arange(table.values.size).reshape(table.values.shape)
-    return positions if has_rows else positions.T
+    return table.positions if has_rows else table.positions.T
 
 
 def _affordable(is_hole: Mask, has_lags: bool) -> Holes | None:

@@ -17,13 +17,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracereg.core.goodness import MOST_LEVERAGE
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.holes import HoleFactor, Holes
 from tracereg.solvers.cells.pooling import expected_variances
 from tracereg.solvers.dependence.lags import Filter, autoregression
 from tracereg.solvers.dependence.wishart import Wishart
 
-_MOST_LEVERAGE = 0.9
 # After this many steps the prior is held fixed. Its further changes would hardly move the holes.
 _LEARNING_STEPS = 10
 
@@ -155,7 +155,7 @@ def _step(lines: Lines, prior: Wishart, weights: Array | None, learns: bool) -> 
 
     by_window = moments.windows @ precision
     squares = np.einsum("ij,ij->i", by_window, moments.windows)
-    leverage = np.minimum(weights * squares / (prior.df + moments.df), _MOST_LEVERAGE)
+    leverage = np.minimum(weights * squares / (prior.df + moments.df), MOST_LEVERAGE)
     factor = holes.factor(precision, np.ones(len(weights)), found.initial)
     change = factor.solve(-_gradient(holes, moments, by_window, found))
     values = lines.values.copy()

@@ -13,10 +13,7 @@ from tracereg.core.options import Options
 from tracereg.core.rows import Block
 from tracereg.estimates.table import TableDetail
 from tracereg.linalg.arrays import Array, Indices, Mask
-from tracereg.solvers.cells.cells import Cells
-
-# Columns whose spreads differ by this factor are not in the same units.
-_OTHER_UNITS = 10.0
+from tracereg.solvers.cells.cells import OTHER_UNITS, Cells
 
 
 class Line(NamedTuple):
@@ -62,6 +59,11 @@ class DenseTable:
             columns=columns,
         )
 
+    @property
+    def positions(self) -> Indices:
+        """The flat position of each cell."""
+        return np.arange(self.values.size).reshape(self.values.shape)
+
     @cached_property
     def is_hole(self) -> Mask:
         return np.isnan(self.values)
@@ -93,7 +95,7 @@ class DenseTable:
     @property
     def has_one_unit(self) -> bool:
         scale = self.scale[self.columns.is_fitted]
-        return bool(scale.max() <= _OTHER_UNITS * scale.min())
+        return bool(scale.max() <= OTHER_UNITS * scale.min())
 
     @property
     def centred(self) -> Array:

@@ -15,6 +15,7 @@ import numpy as np
 
 from tracereg.core.between import Between
 from tracereg.core.estimate import Coefficients, Factors
+from tracereg.core.goodness import MOST_LEVERAGE
 from tracereg.estimates.tasks import Levels, Population
 from tracereg.linalg.aliasing import RELATIVE_TOLERANCE, independent_columns
 from tracereg.linalg.arrays import EPS, Array, Indices, divide_or_zero
@@ -25,7 +26,6 @@ from tracereg.solvers.tasks.sweep import SweepFit
 
 # A covariate is an average slope if the predictors explain more than this share of it.
 _AVERAGE_SHARE = 0.5
-_MOST_LEVERAGE = 0.9
 _MOST_FLATTENING = 0.5
 _NEGLIGIBLE = RELATIVE_TOLERANCE**0.5
 
@@ -70,7 +70,7 @@ class Errors(NamedTuple):
             np.linalg.eigvals(flattening).real.max(initial=0), _MOST_FLATTENING
         )
         by_task = gradients @ inverse @ np.linalg.inv(np.eye(len(inverse)) - flattening) @ basis.T
-        by_task /= np.sqrt(1 - np.clip(leverage, 0, _MOST_LEVERAGE))[:, None]
+        by_task /= np.sqrt(1 - np.clip(leverage, 0, MOST_LEVERAGE))[:, None]
 
         is_average = _share_of_predictors(moments) > _AVERAGE_SHARE
         is_average &= np.count_nonzero(moments.dof) > 1

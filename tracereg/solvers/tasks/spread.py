@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from tracereg.core.estimate import Estimate, VarianceFunction
+from tracereg.core.goodness import MOST_LEVERAGE
 from tracereg.core.rows import Block, weighted
 from tracereg.core.solver import Working
 from tracereg.estimates.tasks import TaskDetail
@@ -25,7 +26,6 @@ _MOST_COLUMNS = 8
 _STEPS = 4
 # No row is taken to have less than this share of the mean variance.
 _LEAST_SHARE = 0.05
-_MOST_LEVERAGE = 0.9
 
 
 def variance_function(
@@ -63,7 +63,7 @@ def variance_function(
     of_mean = estimate.variances(sample)
     assert of_mean is not None
     leverage = divide_or_zero(weighted(np.sqrt(of_mean[:, 0]), weights) ** 2, noise)
-    squares /= 1 - np.minimum(leverage, _MOST_LEVERAGE)
+    squares /= 1 - np.minimum(leverage, MOST_LEVERAGE)
     squares /= squares.mean()
     design = np.column_stack([terms[:, used], np.ones(len(terms))])
     variances = np.ones(len(squares))
