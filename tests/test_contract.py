@@ -23,11 +23,12 @@ EVERY_MODEL = """
     params bse cov_params tvalues pvalues conf_int coef_table
     sigma scale nobs df_model df_resid rsquared llf aic bic
     fittedvalues resid predict get_prediction bootstrap cross_validate
+    family deviance null_deviance dispersion cutpoints quantile_residuals
     summary plot_spectrum plot_matrix save remove_data bind design options estimate rows
 """
 OWN = {
     regression: """
-        anova compare_ranks rank_test get_influence transform scaling serial cov_type
+        anova compare_ranks rank_test get_influence transform scaling serial cov_type predict_proba
         ridge penalties shrinkage loadings scores predictor_weights explained_variance
         rsquared_adj rsquared_by_component rsquared_by_response rsquared_condition
         plot_coefficients plot_cv plot_loadings plot_residuals plot_triplot
@@ -35,11 +36,13 @@ OWN = {
     completion: """
         complete impute transform row_effects column_effects sigma_by_column plot_missing plot_row
         sigma_by_row ordered correlated bounds treatment_effect placebo_test plot_event_study
+        predict_proba
     """,
     trace: "coefficients",
     diagonal: "coefficients",
     multitask: "task_params with_tasks task_bse cov_re variance_components",
 }
+OF_FAMILIES = ["deviance", "null_deviance", "dispersion", "cutpoints"]
 # All that a default fit may refuse, with the reason that it must give.
 REFUSALS = {
     (regression, "plot_cv"): "cv",
@@ -49,6 +52,9 @@ REFUSALS = {
     (completion, "placebo_test"): "treated",
     (completion, "plot_event_study"): "treated",
     (trace, "coefficients"): "diagonal",
+    (regression, "predict_proba"): "family",
+    (completion, "predict_proba"): "holds numbers",
+    **{(make, name): "family" for make in MODELS for name in OF_FAMILIES},
 }
 MAY_HOLD_NAN = {
     "threshold",
@@ -59,7 +65,9 @@ MAY_HOLD_NAN = {
     "anova",
     "cross_validate",
 }
-SELECTION = "singular_value threshold rss rsquared criterion log_evidence cv_error cv_se chosen"
+SELECTION = (
+    "singular_value threshold rss rsquared criterion log_evidence cv_error cv_se pvalue chosen"
+)
 
 
 @pytest.fixture(params=MODELS)
@@ -91,6 +99,7 @@ def ask(results, name, example, folder):
         "anova": ["terms", 9],
         "impute": [2],
         "plot_row": [0],
+        "predict_proba": ["p"] if "row" in new else [],
         "transform": [example.data[-27:-3] if "row" in new else new],
         "with_tasks": [new.assign(task=99)],
     }

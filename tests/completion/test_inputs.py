@@ -153,7 +153,7 @@ def test_tiny_tables_are_completed(table):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (FRAME.assign(name="a"), "'name'"),
+        (FRAME.assign(name=[f"no. {x}" for x in range(40)]), "'name'"),
         (FRAME.assign(day=pd.Timestamp("2020")), "'day'"),
         (FRAME.assign(**{"Unnamed: 0": range(40)}), "'Unnamed: 0'.*index_col"),
         (FRAME.assign(price=["1.5"] * 39 + ["?"]), r"'price'.*'\?'"),

@@ -14,6 +14,11 @@ def shortcomings(status: Status) -> list[str]:
     found = []
     if not status.converged:
         found.append("The fit has not converged. Raise maxiter, or fix a lower rank.")
+    if status.unbounded:
+        found.append(
+            "Some fitted means are at the end of their range, as the predictors separate the "
+            "outcomes, so maximum likelihood has no finite estimate. The default fit has one."
+        )
     if status.capped:
         found.append(
             "The rank is at the limit that memory and time set for data of this size; "

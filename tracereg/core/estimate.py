@@ -7,6 +7,7 @@ from typing import Generic, Literal, NamedTuple, Protocol, Self, TypeAlias, Type
 
 import numpy as np
 
+from tracereg.core.families.distribution import Distribution
 from tracereg.core.rows import Block
 from tracereg.linalg.aliasing import Aliases
 from tracereg.linalg.arrays import Array, Indices
@@ -16,7 +17,7 @@ from tracereg.linalg.threads import blas_for
 
 # The figures that may be known about each candidate rank.
 Figure: TypeAlias = Literal[
-    "threshold", "rss", "rsquared", "criterion", "log_evidence", "cv_error", "cv_se"
+    "threshold", "rss", "rsquared", "criterion", "log_evidence", "cv_error", "cv_se", "pvalue"
 ]
 
 
@@ -150,11 +151,19 @@ class Noise:
         return variances[:, None]
 
 
+class OutOfRange(NamedTuple):
+    """The ``share`` of a Gaussian fit's values that its "counts" or "shares" could not have."""
+
+    kind: str
+    share: float
+
+
 @dataclass(frozen=True, eq=False)
 class Status:
     """How the fit ended and how well it does. ``capped`` says that a size limit held the rank.
 
     ``set_aside`` has the positions of the observations that a robust fit left out of its ``nobs``.
+    ``unbounded`` says that the likelihood rises for ever as some coefficients grow.
     """
 
     nobs: int
@@ -165,6 +174,22 @@ class Status:
     iterations: int = 0
     capped: bool = False
     set_aside: Indices | None = None
+    unbounded: bool = False
+    out_of_range: OutOfRange | None = None
+
+
+class FamilyFit(NamedTuple):
+    """The learned distribution, and each variable's deviance in the fit and about a constant.
+
+    ``pearson`` has each one's sum of squared Pearson residuals. With ``averages``, means are
+    averaged over the errors of their links, which predicts better where those are large.
+    """
+
+    distribution: Distribution
+    deviances: Array
+    null_deviances: Array
+    pearson: Array
+    averages: bool = False
 
 
 class Detail(Protocol):
@@ -198,23 +223,30 @@ class Estimate(Generic[D]):
     status: Status
     detail: D
     limits: Limits | None = None
+    family: FamilyFit | None = None
 
     def predict(self, block: Block) -> Array:
-        """The means of the rows, (rows, responses), with their offset."""
+        """The rows' linear predictors, (rows, links), with their offset."""
         means = self.detail.predict(self.matrix, self.coefficients, block)
         if block.offset is not None:
             means += block.offset[:, None]
         return means
 
-    def bounded(self, block: Block) -> Array:
-        """The same within any limits."""
+    def means(self, block: Block) -> Array:
+        """On the scale of the responses, and within any limits."""
         means = self.predict(block)
+        if self.family is not None:
+            means = self.family.distribution.means(block, means, self.averaged_over(block))
         if self.limits is not None:
             np.clip(means[:, 0], *self.limits.of(block), out=means[:, 0])
         return means
 
     def variances(self, block: Block) -> Array | None:
         return self.detail.variances(self.matrix, self.coefficients, block)
+
+    def averaged_over(self, block: Block) -> Array | None:
+        """The variances of the links, if the means are to allow for them."""
+        return self.variances(block) if self.family and self.family.averages else None
 
     def without_rows(self) -> Estimate[D]:
         return replace(self, detail=self.detail.without_rows())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from tracereg.core.families.distribution import Distribution
 from tracereg.linalg.arrays import Array, Indices
 
 MAXITER = 500
@@ -21,6 +22,7 @@ class Options:
     ``scaling``, ``cov_type`` and ``serial`` are the model of the noise that is in force, and
     ``learned`` names those of them that the user left to the data. Without
     ``filters_estimate``, the serial filter serves only the rank, the errors and the tests.
+    ``family`` is None if all responses are Gaussian.
     """
 
     rank: int | str = "auto"
@@ -33,6 +35,7 @@ class Options:
     progress: bool = False
     robust: bool = False
 
+    family: Distribution | None = None
     mu: float = 1.0
     row_cov: Array | None = None
     column_cov: Array | None = None

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
+from operator import add
 from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from tracereg.linalg.arrays import Array, Indices
-from tracereg.linalg.columns import Columns
+from tracereg.linalg.columns import Columns, chunks
 from tracereg.linalg.projection import Layout
+from tracereg.linalg.threads import parallel_map, pieces
 
 T = TypeVar("T")
 Vector = TypeVar("Vector", Array, Indices)
 
 Grouping: TypeAlias = Literal["clusters", "fold_groups"]
+
+# A job on a chunk holds about this many arrays of the size of its responses.
+_TEMPORARIES = 4
+_FEWEST_ROWS = 512
 
 
 class Split(NamedTuple):
@@ -169,6 +175,28 @@ class Block:
 
     def in_memory(self, what: str) -> Block:
         return self
+
+
+def in_chunks(job: Callable[[Block], T]) -> Callable[[Block], T]:
+    """The sum of a job's answers for a few rows at a time, which bounds its memory."""
+    return partial(_sum_of_chunks, job)
+
+
+def _sum_of_chunks(job: Callable[[Block], T], block: Block) -> T:
+    width = _TEMPORARIES * block.response.width + block.layout.width
+    parts = list(chunks(len(block), width, least=_FEWEST_ROWS))
+    if len(parts) <= 1:
+        return job(block)
+
+    def of_chunk(rows: slice) -> T:
+        chunk = block.take(np.arange(rows.start, rows.stop))
+        response = Columns.of(chunk.response.dense())
+        return job(replace(chunk, response=response, start=block.start + rows.start))
+
+    def of_run(run: slice) -> T:
+        return reduce(add, map(of_chunk, parts[run]))
+
+    return reduce(add, parallel_map(of_run, pieces(len(parts), np.finfo(float).max, most=4)))
 
 
 def weighted(values: Array, weights: Array | None) -> Array:

@@ -59,6 +59,8 @@ class MemoryRows:
         In completion, the cells that ``treated()`` hides, with their responses if they have any.
     fitted
         The fitted values, in saved results that lack the predictors.
+    values
+        In a table with categories, the user's own columns, with positions for the levels.
     tables
         The data, for their labels and other columns. They are never saved. While they live,
         pandas copies before it writes to the memory that the block views.
@@ -74,6 +76,7 @@ class MemoryRows:
     unobserved: Block | None = None
     treated: Block | None = None
     fitted: Array | None = None
+    values: Array | None = None
     tables: tuple[Table, ...] = ()
 
     def __len__(self) -> int:

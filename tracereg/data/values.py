@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -158,6 +158,26 @@ def reject_unusable(kind: str, name: Hashable) -> None:
             f"Column {name!r} holds dates or times, which have no unit. Convert it to a number, "
             f"such as days since the start, or write C({name}) for one level per date."
         )
+
+
+def reject_unordered(column: pd.Series, name: Hashable) -> None:
+    """Text would be sorted by the alphabet, which is seldom its order."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        if column.cat.ordered:
+            return
+        column = column.cat.categories.to_series()
+    if kind_of(column) == "text" and column.nunique() > 2:
+        raise ValueError(
+            f"Column {name!r} is to be ordinal, but its levels have no order. Make it an ordered "
+            "categorical, as in pd.Categorical(values, ['low', 'mid', 'high'], ordered=True)."
+        )
+
+
+def level_scores(levels: Sequence[Hashable]) -> Array:
+    """The levels themselves if they are rising numbers, and otherwise their positions from 0."""
+    index = pd.Index(list(levels), tupleize_cols=False)
+    are_numbers = index.dtype.kind in "fiu" and index.is_monotonic_increasing
+    return index.to_numpy(float) if are_numbers else np.arange(len(levels), dtype=float)
 
 
 def reject_extreme(values: Array, name: Hashable) -> None:

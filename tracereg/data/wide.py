@@ -88,24 +88,24 @@ def read_wide(
     )
 
 
-def read_new_rows(
-    table: UserData, columns: pd.Index, exog: Mapping[Hashable, UserData] | None = None
-) -> MemoryRows:
+def in_columns(table: UserData, columns: pd.Index) -> UserData:
     """Wide rows in the known columns, which are matched by name if the rows have names."""
     if isinstance(table, pd.Series):
         table = one_row(table)
     elif not (is_sparse(table) or isinstance(table, Mapping)) and np.ndim(table) == 1:
         table = np.ma.atleast_2d(table)
-    if not is_sparse(table) and (wrapped := _wrapped(table, "table")).named:
+    if is_sparse(table):
+        width = table.shape[1]
+    else:
+        wrapped = wrapped_table(table, "table")
         names = [key_of(name) for name in columns]
-        if not isinstance(columns, pd.RangeIndex) or all(name in wrapped for name in names):
-            table = wrapped.frame.iloc[:, wrapped.positions(names)]
-    rows = read_wide(table, exog=exog)
-    if rows.block.shape[1] != len(columns):
-        raise ValueError(
-            f"The new rows have {rows.block.shape[1]} columns; the model has {len(columns)}."
-        )
-    return replace(rows, column_labels=columns)
+        are_numbered = isinstance(columns, pd.RangeIndex) and not all(x in wrapped for x in names)
+        if wrapped.named and not are_numbered:
+            return wrapped.frame.iloc[:, wrapped.positions(names)]
+        width = len(wrapped.keys)
+    if width != len(columns):
+        raise ValueError(f"The new rows have {width} columns; the model has {len(columns)}.")
+    return table
 
 
 def is_sparse(table: object) -> bool:
@@ -149,16 +149,16 @@ def _stored_cells(matrix: UserData, name: str) -> _Cells:
 
 
 def _dense_cells(table: UserData, with_holes: bool) -> _Cells:
-    wrapped = _wrapped(table, "table")
+    wrapped = wrapped_table(table, "table")
     _check_lines((len(wrapped), len(wrapped.keys)))
     wrapped.reject_unnamed(wrapped.keys)
-    values = _numbers(wrapped)
+    values = numbers_of(wrapped)
     row, column = np.nonzero(~np.isnan(values) | with_holes)
     columns = wrapped.frame.columns if wrapped.named else pd.RangeIndex(len(wrapped.keys))
     return _Cells(wrapped.index, columns, row, column, values[row, column])
 
 
-def _wrapped(table: UserData, name: str) -> Table:
+def wrapped_table(table: UserData, name: str) -> Table:
     if isinstance(table, pd.Series) and table.index.nlevels == 2:
         raise TypeError(f"{name} is a Series of cells. Call unstack() on it to make a table.")
     wrapped = array_table(table, name, "")
@@ -168,7 +168,7 @@ def _wrapped(table: UserData, name: str) -> Table:
     return Table(numbered, labelled=False, named=False)
 
 
-def _numbers(table: Table) -> Array:
+def numbers_of(table: Table) -> Array:
     if not table.keys:
         raise ValueError(f"The table has no columns.{table.misread}")
     try:
@@ -195,4 +195,4 @@ def _at_cells(table: UserData, name: str, cells: _Cells) -> Array:
     if isinstance(table, pd.DataFrame):
         row = order_of(table.index, cells.row_labels, name)[row]
         column = order_of(table.columns, cells.column_labels, name)[column]
-    return _numbers(_wrapped(table, name))[row, column]
+    return numbers_of(wrapped_table(table, name))[row, column]

@@ -9,6 +9,7 @@ import numpy as np
 
 from tracereg.core.estimate import Coefficients, Factors
 from tracereg.core.rows import Block
+from tracereg.estimates.glm import Posterior
 from tracereg.estimates.least_squares import Covariance
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.projection import Projection
@@ -51,6 +52,9 @@ class RegressionDetail:
         Of the test that the predictors explain nothing, if the rank is 0.
     unfiltered
         The projection that the named rules see, if a learned filter has changed ``projection``.
+    posterior, is_wide
+        With a family, what stands in for ``covariance``; and whether there are more predictors
+        than rows, so that it covers only the directions in which those vary.
     """
 
     centre: Array
@@ -73,6 +77,8 @@ class RegressionDetail:
     spans_constant: bool = False
     overall_pvalue: float = np.nan
     unfiltered: Projection | None = None
+    posterior: Posterior | None = None
+    is_wide: bool = False
 
     def predict(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array:
         """Through the factors where they are smaller than their product."""
@@ -92,10 +98,17 @@ class RegressionDetail:
         return block.design.times(np.vstack([self.covariate_weights, matrix.left]), self.centre)
 
     def variances(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array | None:
-        return None if self.covariance is None else self.covariance.variances_at(block.design)
+        errors = self.covariance or self.posterior
+        return None if errors is None else errors.variances_at(block.design)
+
+    @property
+    def has_errors(self) -> bool:
+        return self.covariance is not None or (self.posterior is not None and not self.is_wide)
 
     def param_variances(self) -> Array | None:
         """Of the intercept, Z and X, by response."""
+        if self.posterior is not None and self.has_errors:
+            return self.posterior.variances(self.posterior.coordinates.of_params())
         if self.covariance is None:
             return None
         targets = self.covariance.basis.of_params()

@@ -15,6 +15,7 @@ import numpy as np
 
 from tracereg.core.estimate import ByCell, Coefficients, Factors
 from tracereg.core.rows import Block
+from tracereg.estimates.categories import Category
 from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.grid import products_at
 from tracereg.linalg.packed import PackedGaussians, outer, triangle, unpack
@@ -95,7 +96,8 @@ class TableDetail:
     the covariates less their ``covariate_centre``.
 
     ``row_counts`` and ``column_counts`` count observations, and ``distinct`` counts cells.
-    ``rsquared_within`` is about each column's mean and in its own units.
+    ``rsquared_within`` is about each column's mean and in its own units. ``categories`` are
+    the user's columns that were coded as numbers.
     """
 
     rows: Side
@@ -109,6 +111,7 @@ class TableDetail:
     rsquared_within: float = np.nan
     dependence: Dependence | None = None
     treatment: Treatment | None = None
+    categories: tuple[Category, ...] = ()
 
     def predict(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array:
         row = block.row_codes

@@ -37,6 +37,7 @@ class Part:
     Factors in ``terms`` are coded so as not to repeat the ``intercept`` or the terms ``given``.
     Missing values in an ``optional`` part stay as NaN, where others drop the row.
     ``spellings`` has the names of columns that the formula wrote as ``Q('name')``.
+    ``families`` has those of the responses that may have levels, which then become numbers.
     """
 
     kind: Kind
@@ -47,6 +48,7 @@ class Part:
     optional: bool = False
     expressions: dict[str, Expression] = field(default_factory=dict)
     spellings: dict[str, str] = field(default_factory=dict)
+    families: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of_terms(cls, terms: Sequence[Term], intercept: bool, given: Sequence[Term] = ()) -> Part:
@@ -172,9 +174,11 @@ class Coding:
         found = variable.factorized()
         known = self.levels[variable.name]
         codes = found.recoded(known).codes
-        if codes.min() < 0:
+        is_unknown = (codes < 0) & ((found.codes >= 0) | (not self.optional))
+        if is_unknown.any():
+            level = found.levels[found.codes[is_unknown.argmax()]]
             raise ValueError(
-                f"{variable.name!r} has the level {found.levels[found.codes[codes.argmin()]]!r}, "
-                f"which the model has not seen. Its levels are {listing(map(repr, known))}."
+                f"{variable.name!r} has the level {level!r}, which the model has not seen. "
+                f"Its levels are {listing(map(repr, known))}."
             )
         return codes

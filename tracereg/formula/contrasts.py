@@ -18,6 +18,7 @@ import patsy
 import patsy.builtins
 
 from tracereg.data.table import Table
+from tracereg.data.values import level_scores
 from tracereg.formula.coding import Coding, Part, Piece
 from tracereg.formula.parser import Term
 from tracereg.formula.survey import MAX_LEVELS, Levels, Quantity
@@ -85,7 +86,9 @@ class _Layout:
             terms = [(name,) for name in self.part.variables]
         # A term that is among the given ones has no columns here.
         given = set(map(frozenset, self.part.given))
-        coded = self._by_patsy([term for term in terms if frozenset(term) not in given])
+        outcomes = {(x,): self._outcome(x) for x in self.part.families if x in self.levels}
+        others = [term for term in terms if frozenset(term) not in given and term not in outcomes]
+        coded = outcomes | self._by_patsy(others)
         coded |= {term: _Columns([], [], [0]) for term in terms if frozenset(term) in given}
         runs = []
         for are_columns, run in groupby(terms, lambda x: x not in coded and self._is_column(x)):
@@ -97,6 +100,15 @@ class _Layout:
             else:
                 runs += [coded.get(term) or self._product(term) for term in run]
         return runs
+
+    def _outcome(self, name: str) -> _Columns:
+        """A response's levels as one column of numbers. The code -1 of a hole picks the NaN."""
+        levels = self.levels[name]
+        scores = level_scores(levels)
+        if self.part.families[name] == "binomial":
+            scores = np.arange(len(levels), dtype=float)
+        label = name if name in self.part.expressions else self.table.labels([name])[0]
+        return _Columns([Piece((name,), (np.append(scores, np.nan)[:, None],))], [label], [1])
 
     def _is_column(self, term: Term) -> bool:
         return len(term) == 1 and term[0] not in self.widths and term[0] not in self.part.spellings

@@ -16,6 +16,7 @@ from tracereg.data.time import Lag, Timing, timing_of
 from tracereg.data.values import factorize
 from tracereg.formula.coding import Coding, Part, columns_read
 from tracereg.formula.expression import Expression
+from tracereg.formula.mixed import Mixture
 from tracereg.formula.namespace import Reference
 from tracereg.linalg.arrays import Indices, Mask
 from tracereg.linalg.columns import Columns
@@ -73,7 +74,9 @@ class Design:
     """The coding of each role, and the labels of the two axes of the low-rank matrix.
 
     ``unnamed`` lists the roles that came as arrays without names, and ``lags`` the columns
-    that the formula adds to any data.
+    that the formula adds to any data. With ``per_trial`` the weights are trials, and the responses
+    are counts of successes, which are read as shares. ``mixture`` has the coding of a wide table
+    that is not all numbers.
     """
 
     formula: str | None
@@ -83,6 +86,8 @@ class Design:
     row_labels: pd.Index = field(default_factory=_no_labels)
     column_labels: pd.Index = field(default_factory=_no_labels)
     lags: dict[str, Lag] = field(default_factory=dict)
+    per_trial: bool = False
+    mixture: Mixture | None = None
 
     def __getitem__(self, role: Role) -> Coding:
         return self.codings[role]
@@ -127,16 +132,20 @@ class Design:
             width = len(self.names("response") if column is None else column.labels)
         index = first.take(kept).index
         timing = timing_of(index) if "response" in tables else Timing()
+        response = columns("response")
+        weights = columns("weights").dense()[:, 0] if "weights" in tables else None
+        if self.per_trial and weights is not None:
+            response = Columns.of(response.dense() / weights[:, None])
         block = Block(
             intercept=self.intercept,
             shape=(height, width),
-            response=columns("response"),
+            response=response,
             covariates=columns("covariates"),
             predictors=predictors,
             row=None if row is None else row.codes,
             column=None if column is None else column.codes,
             offset=columns("offset").dense().sum(axis=1) if "offset" in tables else None,
-            weights=columns("weights").dense()[:, 0] if "weights" in tables else None,
+            weights=weights,
             times=timing.ranks,
             series=timing.units,
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 
 import pandas as pd
 
@@ -12,7 +13,7 @@ from tracereg.data.labels import axis_name
 from tracereg.data.rows import MemoryRows
 from tracereg.data.table import key_of
 from tracereg.data.types import UserData
-from tracereg.data.wide import read_new_rows
+from tracereg.data.wide import in_columns, read_wide, wrapped_table
 from tracereg.formula.design import Design
 from tracereg.formula.new_rows import PREDICTING, read_by_name
 
@@ -31,6 +32,10 @@ def read_cells(design: Design, cells: UserData, keep_labels: bool = False) -> Me
         elif not any(key_of(name) in table for name in names):
             raise ValueError(_how_to_ask(names))
     rows = read_by_name(design, data).in_memory("predict()")
+    if design.mixture is not None:
+        wanted = rows.unseen("column", design.column_labels)
+        for label in wanted[wanted.isin(design.mixture.columns)]:
+            raise ValueError(f"Column {label!r} is a category. Ask predict_proba({label!r}).")
     return rows.located("row", design.row_labels).located("column", design.column_labels)
 
 
@@ -78,7 +83,16 @@ def read_table_rows(design: Design, data: UserData, exog: UserData) -> MemoryRow
                 "Leave it out."
             )
         return rows.located("column", known)
-    rows = read_new_rows(data, known, exog)
+    if design.per_trial:
+        raise ValueError("New rows of counts would need their trials. Fit them with the others.")
+    if design.mixture is not None:
+        table = wrapped_table(in_columns(data, design.mixture.columns), "table")
+        values = design.mixture.values(table)
+        rows = replace(
+            read_wide(design.mixture.encoded(values, table.index), exog=exog), values=values
+        )
+    else:
+        rows = replace(read_wide(in_columns(data, known), exog=exog), column_labels=known)
     terms = design.names("covariates").tolist()
     if list(exog or {}) != terms:
         raise ValueError(f"exog must give the covariates {terms}, in that order.")

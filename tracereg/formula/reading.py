@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 
 from tracereg.arguments import check_choice, listing
+from tracereg.core.families.distribution import LEVELLED
 from tracereg.data.containers import Argument, align, as_table, joined
+from tracereg.data.families import GAUSSIAN, Families
 from tracereg.data.partitions import DaskRows, merge_tree
 from tracereg.data.rows import LabelledRows, names_a_column
 from tracereg.data.sources import ArraySource, FrameSource, Source, delayed, is_dask
@@ -46,7 +48,9 @@ def read_formula(
     namespace: Namespace,
     weights: UserData = None,
     missing: str = "drop",
+    families: Families = GAUSSIAN,
 ) -> Sample:
+    weights = families.weights(weights)
     if not isinstance(formula, str):
         kind = type(formula).__name__
         raise TypeError(f"The formula must be a string such as 'y ~ x', not {kind}.")
@@ -66,7 +70,8 @@ def read_formula(
     parts = {role: part.within(parsed) for role, part in roles(parsed).items()}
     if weights_column:
         parts["weights"] = Part("numbers", weights_column)
-    blank = Design(formula, parsed.intercept, lags=parsed.lags)
+    parts = _with_families(parts, families)
+    blank = Design(formula, parsed.intercept, lags=parsed.lags, per_trial=families.per_trial)
     has_weights_apart = weights is not None and not weights_column
     if is_dask(data):
         if has_weights_apart:
@@ -78,6 +83,8 @@ def read_formula(
     table = with_lags(table, parsed.lags)
     tables = dict.fromkeys(parts, table)
     if has_weights_apart:
+        if families.per_trial and np.ndim(weights) == 0:
+            weights = np.full(len(table), weights)
         aligned = align({"data": table, "weights": _weights(weights).table()})["weights"]
         tables["weights"] = Table(aligned.frame.set_axis(table.index))
         parts["weights"] = Part("numbers", aligned.keys)
@@ -86,11 +93,18 @@ def read_formula(
 
 
 def read_arrays(
-    arguments: Mapping[Role, Argument], intercept: bool, weights: UserData, missing: str
+    arguments: Mapping[Role, Argument],
+    intercept: bool,
+    weights: UserData,
+    missing: str,
+    families: Families = GAUSSIAN,
 ) -> Sample:
     """Each role comes from its own argument; one whose value is None is left out."""
     if not isinstance(intercept, bool | np.bool_):
         raise TypeError(f"intercept must be True or False, not {intercept!r}.")
+    weights = families.weights(weights)
+    if families.per_trial and np.ndim(weights) == 0:
+        weights = np.full(len(arguments["response"].value), weights)
     everything: dict[Role, Argument] = {**arguments, "weights": _weights(weights)}
     given = {role: x for role, x in everything.items() if x.value is not None}
     source = ArraySource.of(given) if any(is_dask(x.value) for x in given.values()) else None
@@ -106,10 +120,21 @@ def read_arrays(
         terms = [(key,) for key in keys] if argument.kind == "terms" else []
         parts[role] = Part(argument.kind, keys, terms, intercept)
     unnamed = tuple(role for role, table in tables.items() if not table.named)
-    blank = Design(None, bool(intercept), unnamed=unnamed)
+    parts = _with_families(parts, families)
+    blank = Design(None, bool(intercept), unnamed=unnamed, per_trial=families.per_trial)
     if source is None:
         return _in_memory(blank, parts, tables, missing)
     return _on_dask(blank, parts, source, missing)
+
+
+def _with_families(parts: Parts, families: Families) -> Parts:
+    """A mapping for long data names the columns of the table, and not the response."""
+    if families.are_gaussian or ("row" in parts and families.differ):
+        return parts
+    response = parts["response"]
+    named = zip(response.variables, families.of(response.variables), strict=True)
+    with_levels = {key: x.name for key, x in named if x.name in ("binomial", *LEVELLED)}
+    return {**parts, "response": replace(response, families=with_levels)}
 
 
 def _weights(weights: UserData) -> Argument:

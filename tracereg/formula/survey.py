@@ -11,12 +11,14 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from tracereg.core.families.distribution import LEVELLED
 from tracereg.data.table import Table
 from tracereg.data.values import (
     as_level,
     reject_disguised,
     reject_extreme,
     reject_two_spellings,
+    reject_unordered,
     reject_unusable,
 )
 from tracereg.formula.coding import Part
@@ -81,7 +83,7 @@ class Levels:
         """The levels that occur, the reference level first."""
         if self.is_text:
             self._check_text(table)
-        levels = self._declared() if self.order else _in_order(self.counts)
+        levels = self._declared() if self.order else in_order(self.counts)
         if self.reference is None:
             return levels
         first = self._reference_among(list(self.order or levels))
@@ -97,7 +99,7 @@ class Levels:
     def _declared(self) -> list[Hashable]:
         assert self.order is not None
         if extra := self.counts.keys() - set(self.order):
-            raise ValueError(f"In {self.name}, levels= lacks the value {_in_order(extra)[0]!r}.")
+            raise ValueError(f"In {self.name}, levels= lacks the value {in_order(extra)[0]!r}.")
         return [level for level in dict.fromkeys(self.order) if level in self.counts]
 
     def _check_text(self, table: Table) -> None:
@@ -111,7 +113,7 @@ class Levels:
             )
 
 
-def _in_order(levels: Collection[Hashable]) -> list[Hashable]:
+def in_order(levels: Collection[Hashable]) -> list[Hashable]:
     try:
         return sorted(levels)  # type: ignore[type-var]
     except TypeError:
@@ -128,8 +130,9 @@ def open_questions(part: Part, table: Table) -> list[str]:
         bare = [name for name in bare if name not in part.expressions]
     others = table.by_type(bare).others
     if part.kind != "terms":
-        others = [name for name in others if name in table.arrays]
-    return [*others, *part.expressions]
+        others = [name for name in others if name in table.arrays or name in part.families]
+    levelled = [name for name, family in part.families.items() if family in LEVELLED]
+    return list(dict.fromkeys([*others, *levelled, *part.expressions]))
 
 
 def examine(name: str, part: Part, table: Table) -> Finding:
@@ -141,7 +144,9 @@ def examine(name: str, part: Part, table: Table) -> Finding:
     if part.kind in ("labels", "array"):
         return Quantity(rowwise=variable.is_rowwise())
     kind = variable.kind
-    if part.kind == "numbers" or kind == "number":
+    family = part.families.get(name)
+    has_levels = family in LEVELLED or (family and kind not in ("number", "boolean"))
+    if not has_levels and (part.kind == "numbers" or kind == "number"):
         values = variable.matrix(part.optional)
         reject_extreme(values, name)
         return Quantity(values.shape[1], variable.is_rowwise())
@@ -152,6 +157,8 @@ def examine(name: str, part: Part, table: Table) -> Finding:
         order = declared.levels
     elif isinstance(variable.series.dtype, pd.CategoricalDtype):
         order = tuple(variable.series.cat.categories.tolist())
+    if family == "ordinal" and not (declared and declared.levels):
+        reject_unordered(variable.series, name)
     return Levels(
         name,
         variable.factorized().counts(),

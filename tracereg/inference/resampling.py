@@ -16,10 +16,12 @@ from scipy.special import ndtri
 
 from tracereg.core.convergence import warn_if_unfinished
 from tracereg.core.estimate import D, Estimate
+from tracereg.core.families.distribution import Distribution
 from tracereg.core.goodness import MOST_LEVERAGE
 from tracereg.core.options import Options
 from tracereg.core.rows import Block, Split
 from tracereg.core.solver import Solver, as_observed
+from tracereg.inference.predictive import Predictive
 from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.columns import Columns
 from tracereg.progress import track
@@ -78,6 +80,19 @@ def wild(
     def draw(rng: np.random.Generator) -> Problem:
         signs = rng.choice([-1.0, 1.0], units.max() + 1)[units, None]
         response = Columns.of(fitted + colour(signs * noise))
+        return Problem(replace(problem.block, response=response), problem.options)
+
+    return draw
+
+
+def parametric(problem: Problem, estimate: Estimate[D]) -> Draw:
+    """Draws the responses from their fitted family."""
+    assert estimate.family is not None
+    distribution = estimate.family.distribution
+    eta = estimate.predict(problem.block)
+
+    def draw(rng: np.random.Generator) -> Problem:
+        response = Columns.of(distribution.drawn(problem.block, eta, rng))
         return Problem(replace(problem.block, response=response), problem.options)
 
     return draw
@@ -151,10 +166,18 @@ def _with_lines_apart(problem: Problem, lines: Literal["row", "column"], copy: I
 
 
 class HeldOut(NamedTuple):
-    """Each observation's prediction without its fold, and the variance of its error, if known."""
+    """Each observation's prediction without its fold; 1 if its 95% interval held it; and less its
+    log-likelihood, under a family. What is not known is NaN."""
 
     means: Array
-    variances: Array
+    covered: Array
+    losses: Array
+
+    @classmethod
+    def unknown(cls, block: Block, options: Options) -> HeldOut:
+        width = block.response.width if options.family is None else options.family.mean_width(block)
+        means, covered = np.full((2, len(block), width), np.nan)
+        return cls(means, covered, np.full((len(block), block.response.width), np.nan))
 
 
 def deal(units: Indices, folds: int, rng: np.random.Generator) -> Indices:
@@ -177,44 +200,62 @@ def held_out(refitter: Refitter[D], problem: Problem, fold: Indices) -> HeldOut:
     block, options = problem
     count = int(fold.max()) + 1
     training = (Problem(block.take(np.flatnonzero(fold != k)), options) for k in range(count))
-    means = np.full((len(block), block.response.width), np.nan)
-    variances = means.copy()
+    found = HeldOut.unknown(block, options)
     for number, estimate in enumerate(refitter.fit_each(training, count, "Folds")):
         positions = np.flatnonzero(fold == number)
         test = block.take(positions)
-        means[positions] = estimate.bounded(test)
+        found.means[positions] = estimate.means(test)
         of_mean = estimate.variances(test)
         if of_mean is not None:
-            weights = 1.0 if test.weights is None else test.weights[:, None]
-            variances[positions] = of_mean + estimate.noise.variances(test) / weights
-    return HeldOut(means, variances)
+            found.covered[positions] = _covered(estimate, test, found.means[positions], of_mean)
+        if estimate.family is not None:
+            found.losses[positions] = _losses(estimate, test)
+    return found
 
 
-class Scores(NamedTuple):
-    """``scaled_rmse`` is in each column's standard deviations, and ``coverage`` is that of the 95%
-    prediction intervals."""
+def _covered(estimate: Estimate[D], test: Block, means: Array, of_mean: Array) -> Array:
+    observed = on_mean_scale(test, estimate.family and estimate.family.distribution)
+    if estimate.family is not None:
+        predictive = Predictive.of(estimate, test, of_mean, np.inf)
+        lower, upper = (predictive.limit(level, obs=True) for level in (0.025, 0.975))
+    else:
+        weights = 1.0 if test.weights is None else test.weights[:, None]
+        margins = ndtri(0.975) * np.sqrt(of_mean + estimate.noise.variances(test) / weights)
+        lower, upper = means - margins, means + margins
+    return np.where(np.isnan(lower), np.nan, (lower <= observed) & (observed <= upper))
 
-    rmse: float
-    mae: float
-    scaled_rmse: float
-    coverage: float
+
+def _losses(estimate: Estimate[D], test: Block) -> Array:
+    assert estimate.family is not None
+    eta = estimate.predict(test)
+    return -estimate.family.distribution.by_cell(
+        test, lambda part: part.family.log_likelihood(part.y, eta[part.links])
+    )
 
 
-def score(block: Block, predicted: HeldOut, deviations: Array, known: Mask) -> Scores:
+def on_mean_scale(block: Block, family: Distribution | None) -> Array:
+    """The responses, with a column for each level of a category."""
+    return block.response.array() if family is None else family.observed(block)
+
+
+def score(
+    block: Block, observed: Array, predicted: HeldOut, deviations: Array, known: Mask
+) -> dict[str, float]:
     """Weighted errors of the ``known`` cells. ``deviations`` are shaped as the responses."""
-    errors = block.response.array() - predicted.means
+    errors = observed - predicted.means
     weights = np.ones(len(block)) if block.weights is None else block.weights
     weights = np.broadcast_to(weights[:, None], errors.shape)[known]
-    coverage = np.nan
-    if not np.isnan(predicted.variances[known]).all():
-        margins = ndtri(0.975) * np.sqrt(predicted.variances[known])
-        coverage = float(np.mean(np.abs(errors[known]) <= margins))
-    return Scores(
-        rmse=float(np.sqrt(np.average(errors[known] ** 2, weights=weights))),
-        mae=float(np.average(np.abs(errors[known]), weights=weights)),
-        scaled_rmse=float(np.sqrt(np.average((errors / deviations)[known] ** 2, weights=weights))),
-        coverage=coverage,
-    )
+    return {
+        "rmse": np.sqrt(np.average(errors[known] ** 2, weights=weights)),
+        "mae": np.average(np.abs(errors[known]), weights=weights),
+        "scaled_rmse": np.sqrt(np.average((errors / deviations)[known] ** 2, weights=weights)),
+        "coverage": _mean_of_known(predicted.covered[known]),
+        "log_loss": _mean_of_known(predicted.losses),
+    }
+
+
+def _mean_of_known(values: Array) -> float:
+    return np.nan if np.isnan(values).all() else float(np.nanmean(values))
 
 
 def column_means(block: Block, values: Array, among: Mask) -> Array:
@@ -236,26 +277,25 @@ def column_means(block: Block, values: Array, among: Mask) -> Array:
 
 def cross_validate(
     refitter: Refitter[D], block: Block, models: dict[str, Options], fold: Indices
-) -> dict[str, Scores]:
+) -> dict[str, dict[str, float]]:
     """The scores of each model and of the columns' means, where the first model can predict."""
-    response = as_observed(block).response.array()
-    observed = (
-        np.ones(response.shape, bool) if block.cell_weights is None else block.cell_weights > 0
-    )
+    first, options = next(iter(models.items()))
+    observed = on_mean_scale(block, options.family)
+    is_seen = ~np.isnan(observed)
+    offset = 0.0 if block.offset is None or options.family else block.offset[:, None]
+    response = np.where(is_seen, observed - offset, 0.0)
     predictions = {name: held_out(refitter, Problem(block, x), fold) for name, x in models.items()}
-    means = np.empty(response.shape)
+
+    baseline = predictions["column means"] = HeldOut.unknown(block, options)
     for number in range(fold.max() + 1):
         is_test = fold == number
-        means[is_test] = column_means(block, response, observed & ~is_test[:, None])[is_test]
-    if block.offset is not None:
-        means += block.offset[:, None]
-    predictions["column means"] = HeldOut(means, np.full(means.shape, np.nan))
+        means = column_means(block, response, is_seen & ~is_test[:, None]) + offset
+        baseline.means[is_test] = means[is_test]
 
-    centred = response - column_means(block, response, observed)
-    deviations = np.sqrt(column_means(block, centred**2, observed))
+    centred = response - column_means(block, response, is_seen)
+    deviations = np.sqrt(column_means(block, centred**2, is_seen))
     deviations[deviations <= 1e-14 * np.abs(response)] = np.inf
-    first = next(iter(models))
-    known = observed & ~np.isnan(predictions[first].means)
+    known = is_seen & ~np.isnan(predictions[first].means)
     if not known.any():
         raise ValueError("No held-out cell can be predicted: each is alone in its row or column.")
-    return {name: score(block, found, deviations, known) for name, found in predictions.items()}
+    return {name: score(block, observed, x, deviations, known) for name, x in predictions.items()}

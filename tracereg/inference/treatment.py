@@ -56,7 +56,7 @@ def are_comparable(detail: TableDetail, treated: Block) -> Mask:
 
 
 def _gaps(estimate: Estimate[TableDetail], cells: Block) -> Array:
-    return (cells.response.array() - estimate.bounded(cells))[:, 0]
+    return (cells.response.array() - estimate.means(cells))[:, 0]
 
 
 def _deviations(estimate: Estimate[TableDetail], cells: Block) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,9 +12,12 @@ import pandas as pd
 from tracereg.arguments import listing
 from tracereg.core.convergence import warn_if_unfinished
 from tracereg.core.estimate import D, Estimate
+from tracereg.core.families.distribution import Distribution
+from tracereg.core.families.ranges import out_of_range
 from tracereg.core.options import Options
 from tracereg.core.rows import Rows
 from tracereg.core.solver import Solver, as_observed
+from tracereg.data.families import Families
 from tracereg.data.rows import LabelledRows
 from tracereg.formula.coding import Part
 from tracereg.formula.parser import Formula
@@ -23,31 +26,45 @@ from tracereg.inference.outliers import trusted
 from tracereg.inference.resampling import subset
 from tracereg.linalg.arrays import Indices
 from tracereg.models.dominance import dominant_rows, warn_of
+from tracereg.models.families import of_one_response
+
+# So many observations show whether a Gaussian fit leaves the range of its response.
+_SAMPLE = 1000
 
 
 class Model:
     """A design and its training rows."""
 
-    def _adopt(self, sample: Sample) -> None:
+    def _adopt(self, sample: Sample, family: Distribution | None) -> None:
         self._design = sample.design
         self._rows = sample.rows
+        self._family = family
+
+    def _take(self, sample: Sample, families: Families) -> None:
+        """Checks the sample as the model needs, and adopts it."""
+        self._adopt(sample, of_one_response(families, sample.design, sample.rows.numbers))
 
     @classmethod
-    def _of(cls, sample: Sample) -> Self:
+    def _of(cls, sample: Sample, families: Families) -> Self:
         """The way in for a formula, as the constructor is for arrays."""
         model = cls.__new__(cls)
-        model._adopt(sample)
+        model._take(sample, families)
         return model
 
     @cached_property
     def _dominant_rows(self) -> list[str]:
-        return dominant_rows(self._design, self._rows)
+        return dominant_rows(self._design, self._rows, in_responses=self._family is None)
 
     def _solve(self, solver: Solver[D], options: Options) -> Estimate[D]:
         selected = select(solver, self._rows.verified(), options)
         estimate = solver(selected.rows, as_observed, options)
         if not options.robust:
             warn_of(self._dominant_rows, stacklevel=3)
+        if options.family is None and self._design.mixture is None:
+            block = selected.rows.in_memory("The fit")
+            sample = block.take(np.arange(0, len(block), 1 + len(block) // _SAMPLE))
+            found = out_of_range(sample.response.array(), partial(estimate.predict, sample))
+            estimate = replace(estimate, status=replace(estimate.status, out_of_range=found))
         return finished(estimate, self._rows, selected.set_aside, stacklevel=3)
 
     def __repr__(self) -> str:

@@ -9,15 +9,18 @@ import numpy as np
 
 from tracereg.arguments import check_choice
 from tracereg.core.options import MAXITER, TOL
+from tracereg.data.families import Families
 from tracereg.data.labels import axis_name
 from tracereg.data.table import Role
 from tracereg.data.types import UserData
-from tracereg.data.wide import read_wide
 from tracereg.formula.coding import Coding, Part
 from tracereg.formula.design import Design
+from tracereg.formula.mixed import read_table
 from tracereg.formula.namespace import caller_namespace
 from tracereg.formula.parser import Formula, Term
 from tracereg.formula.reading import MISSING, Parts, Sample, read_formula
+from tracereg.inference.calibration import calibrated
+from tracereg.inference.resampling import Problem, Refitter
 from tracereg.inference.treatment import overview
 from tracereg.models.base import Model, check_one_response, ordinary_parts, with_axes
 from tracereg.models.completion_arguments import (
@@ -26,6 +29,7 @@ from tracereg.models.completion_arguments import (
     checked_correlated,
     time_order,
 )
+from tracereg.models.families import of_columns, with_family
 from tracereg.models.options import chances, common_options
 from tracereg.models.panels import check_treated, reject_plain_treatments
 from tracereg.results import MatrixCompletionResults
@@ -41,6 +45,7 @@ class MatrixCompletion(Model):
     table : DataFrame, array or sparse matrix, (rows, columns)
         NaN or a mask marks the holes. A SciPy sparse matrix stores the observed cells, zeros
         included; a cell that it stores twice is observed twice. Columns may have their own units.
+        Text, boolean and categorical columns are categories.
     effects : {"both", "rows", "columns", "none"}
         The additive effects. With "none" there is no intercept either.
     weights : DataFrame, array or sparse matrix, (rows, columns), optional
@@ -51,6 +56,11 @@ class MatrixCompletion(Model):
         The axes along which neighbours are alike, as in a time series. "auto" tests each.
     missing : {"drop", "raise"}
         What to do with an observed cell that lacks a covariate or, in long data, a label.
+    family : str, statsmodels family, mapping or list
+        "gaussian", "binomial", "poisson", "negbin", "ordinal" or "categorical". A mapping gives
+        some columns their own, and leaves the others Gaussian.
+    trials : int or table of shape (rows, columns), optional
+        For a binomial table that counts successes.
 
     Examples
     --------
@@ -71,11 +81,15 @@ class MatrixCompletion(Model):
         *,
         ordered: str | None = "auto",
         missing: str = "drop",
+        family: UserData = "gaussian",
+        trials: UserData = None,
     ) -> None:
         check_choice("effects", effects, EFFECTS)
         check_choice("ordered", ordered, ORDERS)
         check_choice("missing", missing, MISSING)
-        rows = read_wide(table, weights, exog, missing)
+        families = Families(family, trials)
+        weights = families.weights(weights)
+        rows, mixture = read_table(table, weights, exog, missing, families)
         codings: dict[Role, Coding] = {
             "response": Coding.of_columns("numbers", ["value"]),
             "covariates": Coding.of_columns("numbers", list(exog or {})),
@@ -84,7 +98,10 @@ class MatrixCompletion(Model):
         }
         if weights is not None:
             codings["weights"] = Coding.of_columns("numbers", ["weights"])
-        self._adopt(Sample(Design(None, EFFECTS[effects].intercept, codings), rows))
+        design = Design(
+            None, EFFECTS[effects].intercept, codings, per_trial=families.per_trial, mixture=mixture
+        )
+        self._take(Sample(design, rows), families)
         self.effects = effects
         self.ordered = ordered
         self._controls: list[Term] = []
@@ -99,6 +116,8 @@ class MatrixCompletion(Model):
         *,
         ordered: str | None = "auto",
         missing: str = "drop",
+        family: UserData = "gaussian",
+        trials: UserData = None,
     ) -> Self:
         """The model for long data, in which each row is one observation of a cell.
 
@@ -116,6 +135,8 @@ class MatrixCompletion(Model):
         ordered : {"auto", "rows", "columns", "both", None}
             As for a wide table. The labels are sorted.
         missing : {"drop", "raise"}
+        family, trials
+            As for a wide table, but not "categorical". The trials may be the name of a column.
 
         Examples
         --------
@@ -133,19 +154,22 @@ class MatrixCompletion(Model):
             controls.extend(parsed.condition)
             return _roles(parsed, effects)
 
-        sample = read_formula(formula, data, roles, caller_namespace(), weights, missing)
-        model = cls._of(sample._replace(rows=sample.rows.in_memory("MatrixCompletion").copied()))
+        families = Families(family, trials)
+        sample = read_formula(formula, data, roles, caller_namespace(), weights, missing, families)
+        rows = sample.rows.in_memory("MatrixCompletion").copied()
+        model = cls._of(sample._replace(rows=rows), families)
         model.effects = effects or ("both" if sample.design.intercept else "none")
         model.ordered = ordered
         model._controls = controls
         return model
 
-    def _adopt(self, sample: Sample) -> None:
+    def _take(self, sample: Sample, families: Families) -> None:
         check_one_response(sample)
         rows = sample.rows.in_memory("MatrixCompletion")
         if not len(rows):
             raise ValueError("The table has no observed cell: all are missing or have weight 0.")
-        super()._adopt(with_axes(sample, rows.labels("row"), rows.labels("column")))
+        sample = with_axes(sample, rows.labels("row"), rows.labels("column"))
+        self._adopt(sample, of_columns(families, sample.design, rows.block))
         if rows.treated is not None:
             check_treated(self._design, rows)
 
@@ -228,13 +252,18 @@ class MatrixCompletion(Model):
                 )
         if rows.treated is None and options.fixed_rank != 0 and not options.is_spectral:
             reject_plain_treatments(design, block, self._controls)
+        options = with_family(options, self._family)
+        if design.mixture is not None and (options.robust or options.is_spectral):
+            raise ValueError("A table with categories takes neither robust= nor the closed form.")
         # The columns of a panel are times, however few there are to show it.
         ordered = "columns" if rows.treated and self.ordered == "auto" else self.ordered
+        if design.mixture is not None and ordered == "auto":  # Its columns are variables.
+            ordered = "auto rows"
         options = replace(
             options,
             effects=self.effects,
-            bounds=checked_bounds(bounds, block, design.column_labels),
-            ordered=None if options.is_spectral else ordered,
+            bounds=checked_bounds(bounds, block, design),
+            ordered=None if options.is_spectral or options.family else ordered,
             correlated=checked_correlated(correlated, self.ordered, options),
             row_order=time_order(design.row_labels),
             column_order=time_order(design.column_labels),
@@ -242,6 +271,10 @@ class MatrixCompletion(Model):
             column_cov=chances("column_probabilities", column_probabilities, design.column_labels),
         )
         estimate = self._solve(solver.fit, options)
+        if design.mixture is not None and design.mixture.coded:
+            refitter = Refitter(solver.fit, options.progress, start=estimate)
+            categories = calibrated(refitter, Problem(block, options), design.mixture.coded)
+            estimate = replace(estimate, detail=replace(estimate.detail, categories=categories))
         if rows.treated is not None:
             detail = replace(estimate.detail, treatment=overview(estimate, rows.treated))
             estimate = replace(estimate, detail=detail)

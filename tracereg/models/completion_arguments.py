@@ -14,6 +14,7 @@ from tracereg.core.rows import Block
 from tracereg.data.labels import locate
 from tracereg.data.time import is_time
 from tracereg.data.types import UserData
+from tracereg.formula.design import Design
 from tracereg.linalg.arrays import Array, Indices
 
 ORDERS = ("auto", "rows", "columns", "both", None)
@@ -35,12 +36,16 @@ def checked_correlated(
     is_forced |= correlated == "auto" and ordered not in ("auto", None)
     if is_forced and options.is_spectral:
         raise ValueError("method='spectral' takes neither ordered= nor correlated=True.")
-    is_free = options.rank_is_free and options.sigma is None and not options.is_spectral
+    if is_forced and options.family:
+        raise ValueError("ordered= and correlated=True are for family='gaussian'.")
+    is_free = options.rank_is_free and options.sigma is None
+    is_free &= not (options.is_spectral or options.family)
     return "auto" if correlated == "auto" and is_free and not is_forced else is_forced
 
 
-def checked_bounds(bounds: UserData, block: Block, columns: pd.Index) -> Array:
+def checked_bounds(bounds: UserData, block: Block, design: Design) -> Array:
     """(2, columns + 1), with NaN for the columns that were given none."""
+    columns = design.column_labels
     ends = np.full((2, len(columns) + 1), np.nan)
     if isinstance(bounds, pd.DataFrame):
         bounds = dict(zip(bounds.index, bounds.to_numpy(), strict=True))
@@ -56,6 +61,9 @@ def checked_bounds(bounds: UserData, block: Block, columns: pd.Index) -> Array:
             ends[:, position] = _pair(pair)
     elif bounds is not None:
         ends[:] = np.array(_pair(bounds))[:, None]
+    for own in () if design.mixture is None else design.mixture.levelled.values():
+        # Numbers that only stand for levels have no range to keep.
+        ends[:, own.category.columns] = [[-np.inf], [np.inf]]
     if bounds is not None:
         _reject_broken(ends, block, columns)
     return ends

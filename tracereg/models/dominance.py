@@ -24,12 +24,17 @@ class _Finding(NamedTuple):
     sentence: str
 
 
-def dominant_rows(design: Design, rows: LabelledRows, squares: Array | None = None) -> list[str]:
-    """A sentence for each. ``squares`` are the centred sums of squares of ``[Z X Y]``, if known."""
+def dominant_rows(
+    design: Design, rows: LabelledRows, squares: Array | None = None, in_responses: bool = True
+) -> list[str]:
+    """A sentence for each. ``squares`` are the centred sums of squares of ``[Z X Y]``, if known.
+
+    A family has its own idea of a large response, so only its predictors are searched.
+    """
     if not isinstance(rows, MemoryRows):  # On Dask the search would cost another pass.
         return []
     sentences: dict[Hashable, str] = {}
-    for found in _searches(design, rows, squares):
+    for found in _searches(design, rows, squares, in_responses):
         sentences.setdefault(found.row, found.sentence)
     return list(sentences.values())
 
@@ -39,13 +44,16 @@ def warn_of(sentences: list[str], stacklevel: int) -> None:
         warnings.warn(sentence, DominantRowWarning, stacklevel=stacklevel + 1)
 
 
-def _searches(design: Design, rows: MemoryRows, squares: Array | None) -> Iterator[_Finding]:
+def _searches(
+    design: Design, rows: MemoryRows, squares: Array | None, in_responses: bool
+) -> Iterator[_Finding]:
     block = rows.block
     width = block.layout.width
-    if block.row is not None:
+    of_responses = None if squares is None else squares[width:]
+    if in_responses and block.row is not None:
         if found := dominance.in_table(block):
             yield _described(found, rows.labels("row"), rows.labels("column"))
-    elif found := dominance.in_responses(block, None if squares is None else squares[width:]):
+    elif in_responses and (found := dominance.in_responses(block, of_responses)):
         yield _described(found, rows.index, design.names("response"))
     known = None if squares is None else squares[:width]
     if found := dominance.in_columns(block.design, block.weights, known):

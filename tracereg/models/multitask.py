@@ -7,6 +7,7 @@ from typing import Self
 
 from tracereg.core.options import MAXITER, TOL
 from tracereg.data.containers import Argument
+from tracereg.data.families import Families
 from tracereg.data.table import Role
 from tracereg.data.types import UserData
 from tracereg.formula.coding import Part
@@ -14,8 +15,10 @@ from tracereg.formula.namespace import caller_namespace
 from tracereg.formula.parser import Formula
 from tracereg.formula.reading import Parts, Sample, read_arrays, read_formula
 from tracereg.models.base import Model, check_one_response, lowrank_terms, ordinary_parts, with_axes
+from tracereg.models.families import with_family
 from tracereg.models.options import chances, common_options, covariance
 from tracereg.results import MultiTaskResults
+from tracereg.solvers.reweighted import with_families
 from tracereg.solvers.tasks import solver
 
 
@@ -40,6 +43,10 @@ class MultiTaskRegression(Model):
     weights : array of shape (n,), optional
         Inversely proportional to the noise variances. An observation of weight 0 is dropped.
     missing : {"drop", "raise"}
+    family : str or statsmodels family
+        "gaussian", "binomial", "poisson" or "negbin".
+    trials : int or array of shape (n,), optional
+        For a binomial response that counts successes.
 
     Examples
     --------
@@ -61,6 +68,8 @@ class MultiTaskRegression(Model):
         *,
         weights: UserData = None,
         missing: str = "drop",
+        family: UserData = "gaussian",
+        trials: UserData = None,
     ) -> None:
         if endog is None or predictors is None or tasks is None:
             raise TypeError("endog, predictors and tasks must all be given.")
@@ -70,11 +79,19 @@ class MultiTaskRegression(Model):
             "column": Argument("tasks", tasks, "labels", "task"),
             "covariates": Argument("exog", exog, "terms", "z"),
         }
-        self._adopt(read_arrays(arguments, intercept, weights, missing))
+        families = Families(family, trials)
+        self._take(read_arrays(arguments, intercept, weights, missing, families), families)
 
     @classmethod
     def from_formula(
-        cls, formula: str, data: UserData, *, weights: UserData = None, missing: str = "drop"
+        cls,
+        formula: str,
+        data: UserData,
+        *,
+        weights: UserData = None,
+        missing: str = "drop",
+        family: UserData = "gaussian",
+        trials: UserData = None,
     ) -> Self:
         """The model of a formula such as ``"score ~ age + lowrank(x1 + x2, by=school)"``.
 
@@ -85,10 +102,14 @@ class MultiTaskRegression(Model):
         data : DataFrame or mapping
         weights : column name or array, optional
         missing : {"drop", "raise"}
+        family, trials
+            As in the constructor. The trials may be the name of a column.
         """
-        return cls._of(read_formula(formula, data, _roles, caller_namespace(), weights, missing))
+        families = Families(family, trials)
+        sample = read_formula(formula, data, _roles, caller_namespace(), weights, missing, families)
+        return cls._of(sample, families)
 
-    def _adopt(self, sample: Sample) -> None:
+    def _take(self, sample: Sample, families: Families) -> None:
         check_one_response(sample)
         rows = sample.rows.in_memory("MultiTaskRegression")
         tasks = rows.labels("column")
@@ -97,7 +118,7 @@ class MultiTaskRegression(Model):
                 f"Every task in {tasks.name!r} has one row, which its intercept uses up. "
                 "Check that this column groups the rows."
             )
-        super()._adopt(with_axes(sample, sample.design.names("predictors"), tasks))
+        super()._take(with_axes(sample, sample.design.names("predictors"), tasks), families)
 
     def fit(
         self,
@@ -170,7 +191,9 @@ class MultiTaskRegression(Model):
             row_cov=covariance("row_cov", row_cov, design.row_labels),
             column_cov=chances("probabilities", probabilities, design.column_labels),
         )
-        return MultiTaskResults(design, options, self._solve(solver.fit, options), self._rows)
+        options = with_family(options, self._family)
+        estimate = self._solve(with_families(solver.fit), options)
+        return MultiTaskResults(design, options, estimate, self._rows)
 
 
 def _roles(formula: Formula) -> Parts:

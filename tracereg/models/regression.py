@@ -13,6 +13,7 @@ from tracereg.arguments import Seed, check_integer, seed_of
 from tracereg.core.options import MAXITER, TOL, Options
 from tracereg.core.rows import Block
 from tracereg.data.containers import Argument
+from tracereg.data.families import Families
 from tracereg.data.table import Role
 from tracereg.data.types import UserData
 from tracereg.formula.coding import Part
@@ -22,9 +23,11 @@ from tracereg.formula.reading import Parts, Sample, read_arrays, read_formula
 from tracereg.linalg.arrays import Indices
 from tracereg.models.base import Model, finished, select, with_axes
 from tracereg.models.dominance import dominant_rows, warn_of
+from tracereg.models.families import of_responses
 from tracereg.models.options import common_options
 from tracereg.models.regression_arguments import (
     checked_ridge,
+    for_family,
     names_the_folds,
     noise_arguments,
     reject_conflicts,
@@ -32,6 +35,8 @@ from tracereg.models.regression_arguments import (
 )
 from tracereg.models.regression_data import RegressionData
 from tracereg.results import RegressionResults
+from tracereg.results.families import Labels
+from tracereg.solvers.glm import assembly as glm
 from tracereg.solvers.projection import solver
 from tracereg.solvers.projection.rules import RULES
 
@@ -55,6 +60,11 @@ class ReducedRankRegression(Model):
         Inversely proportional to the rows' noise variances. A row of weight 0 is dropped.
     missing : {"drop", "raise", "available"}
         What to do with incomplete rows. "available" keeps those that lack only some responses.
+    family : str, statsmodels family, mapping or list
+        "gaussian", "binomial", "poisson", "negbin", "ordinal" or "categorical". A mapping gives
+        some responses their own, and leaves the others Gaussian.
+    trials : int or array of shape (rows,), optional
+        For binomial responses that count successes.
 
     Examples
     --------
@@ -73,6 +83,9 @@ class ReducedRankRegression(Model):
         intercept: bool = True,
         weights: UserData = None,
         missing: str = "drop",
+        *,
+        family: UserData = "gaussian",
+        trials: UserData = None,
     ) -> None:
         if isinstance(Y, str) or Y is None or X is None:
             raise TypeError("Y and X must be arrays or frames. For a formula, use tracereg.rsc.")
@@ -81,11 +94,19 @@ class ReducedRankRegression(Model):
             "predictors": Argument("X", X, "terms", "x"),
             "covariates": Argument("condition", condition, "terms", "z"),
         }
-        self._adopt(read_arrays(arguments, intercept, weights, missing))
+        families = Families(family, trials)
+        self._take(read_arrays(arguments, intercept, weights, missing, families), families)
 
     @classmethod
     def from_formula(
-        cls, formula: str, data: UserData, weights: UserData = None, missing: str = "drop"
+        cls,
+        formula: str,
+        data: UserData,
+        weights: UserData = None,
+        missing: str = "drop",
+        *,
+        family: UserData = "gaussian",
+        trials: UserData = None,
     ) -> Self:
         """Make the model from a formula. ``tracereg.rsc`` is this method.
 
@@ -98,6 +119,8 @@ class ReducedRankRegression(Model):
             A pandas, polars or Dask frame, or a mapping from names to columns.
         weights : column name or array, optional
         missing : {"drop", "raise", "available"}
+        family, trials
+            As in the constructor. The trials may be the name of a column.
 
         Examples
         --------
@@ -106,20 +129,26 @@ class ReducedRankRegression(Model):
         >>> tr.rsc("log(murder) + log(violent) ~ poverty + urban + Condition(single)", crime).fit()
         <RegressionResults ...: rank ..., 51 observations, R2 ...>
         """
-        return cls._of(read_formula(formula, data, _roles, caller_namespace(), weights, missing))
+        families = Families(family, trials)
+        sample = read_formula(formula, data, _roles, caller_namespace(), weights, missing, families)
+        return cls._of(sample, families)
 
-    def _adopt(self, sample: Sample) -> None:
-        """The rows are compressed here, once for all the fits of the model."""
+    def _take(self, sample: Sample, families: Families) -> None:
+        """Gaussian rows are compressed here, once for all the fits of the model."""
         design = sample.design
         responses = design.names("response")
         if not len(responses):
             raise ValueError("Y has no columns.")
-        super()._adopt(with_axes(sample, design.names("predictors"), responses))
+        family = of_responses(families, design, sample.rows.numbers)
+        links = Labels.of(design["response"], family).links
+        self._adopt(with_axes(sample, design.names("predictors"), links), family)
         if design["response"].optional:
             counts = sample.rows.numbers.reduce(_count_observed, add)
             if not counts.all():
                 name = responses[int(counts.argmin())]
                 raise ValueError(f"The response {name!r} is missing in every row. Leave it out.")
+        if family is not None:
+            return
         self._data = RegressionData(sample.rows.numbers, sample.rows.verified)
         squares = self._data.compressed.projection.norms**2
         self._dominant_rows = dominant_rows(self._design, self._rows, squares)
@@ -154,6 +183,7 @@ class ReducedRankRegression(Model):
             "gic", "gcv" or "cv". "auto" keeps the components that stand above the noise in the
             residuals; if there are no residual degrees of freedom it acts as ``ridge="auto"``.
             With anything but "auto", the estimate is the textbook's unless more is asked for.
+            With a family there are no named rules, and "auto" is a sequence of score tests.
         method : {"auto", "spectral"}
             Both are the closed form, which for this design is exact.
         threshold : float, optional
@@ -173,6 +203,7 @@ class ReducedRankRegression(Model):
         ridge : float or "auto", optional
             A ridge penalty on the predictors at unit variance; the rank is then cross-validated.
             "auto" tunes penalty, rank and shrinkage together, and is the choice for prediction.
+            With a family the default learns a penalty, and 0 gives maximum likelihood.
         cv : int, column name, array or splitter
             A number of folds, groups of rows that stay in one fold, a scikit-learn splitter, or a
             list of (training, held-out) row positions.
@@ -188,9 +219,9 @@ class ReducedRankRegression(Model):
             ``{"groups": column name or array}`` for clusters, as in statsmodels, or ``{"length":
             rows}`` for runs.
         random_state : int
-            Seeds the folds.
+            Seeds the folds, or the random signs of a family's tests.
         maxiter, tol
-            As in the other models. Only ``missing="available"`` iterates.
+            As in the other models. Only a family and ``missing="available"`` iterate.
         progress : bool
             Show a progress bar in a long run.
 
@@ -230,6 +261,13 @@ class ReducedRankRegression(Model):
             one_se=bool(one_se),
             seed=seed_of(random_state),
         )
+        if self._family is not None:
+            is_tuned = one_se or names_the_folds(cv) or cv != _DEFAULT_FOLDS
+            options = for_family(options, request, self._family, is_tuned, method)
+            estimate = glm.fit(rows.verified().numbers, options)
+            warn_of(self._dominant_rows, stacklevel=2)
+            estimate = finished(estimate, rows, set_aside=None, stacklevel=2)
+            return RegressionResults(self._design, options, estimate, rows)
         reject_conflicts(options, request)
         in_force = solver.options_in_force(options, self._data.compressed.projection)
         if one_se and not in_force.cross_validates:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from tracereg.arguments import check_choice, check_integer, check_nonnegative
+from tracereg.core.families.distribution import Distribution
 from tracereg.core.options import Options
 from tracereg.data.rows import LabelledRows
 from tracereg.data.types import UserData
 from tracereg.inference.sandwich import COV_TYPES
+from tracereg.models.families import with_family
 from tracereg.solvers.noise.autoregression import BOUND
 from tracereg.solvers.noise.learning import Request
 from tracereg.solvers.projection.rules import RULES
@@ -90,6 +93,33 @@ def reject_conflicts(options: Options, request: Request) -> None:
         raise ValueError("sigma= is one noise level for all responses, so it takes no scaling=.")
     if options.cross_validates or (rule and not rule.takes_sigma):
         raise ValueError("sigma= has no effect on this way of choosing the rank. Leave it out.")
+
+
+def for_family(
+    options: Options, request: Request, family: Distribution, is_tuned: bool, method: str
+) -> Options:
+    """``is_tuned`` says that an argument of cross-validation was given."""
+    gaussian_only = {
+        f"rank={options.rank!r}": isinstance(options.rank, str) and options.rank != "auto",
+        "cv= or one_se=": is_tuned,
+        "scaling=": request.scaling not in ("auto", None),
+        "serial=": request.serial != "auto" and bool(request.serial),
+        "cov_type='runs'": request.cov_type == "runs",
+    }
+    for name in (name for name, is_given in gaussian_only.items() if is_given):
+        raise ValueError(
+            f"{name} is for family='gaussian'. Leave it out: the default tests the rank, groups= "
+            "allows for dependent rows, and cross_validate() gives held-out errors."
+        )
+    shrinks = options.ridge != 0
+    cov_type = request.cov_type
+    if cov_type == "auto" and not shrinks:
+        cov_type = "nonrobust"
+    elif cov_type == "auto" and family.unit_weight != 1:
+        # They may be sampling weights, which say nothing about the variance.
+        cov_type = "HC2"
+    method = "reweighted" if method == "auto" else method
+    return with_family(replace(options, method=method, shrink=shrinks, cov_type=cov_type), family)
 
 
 def _is_splitter(cv: UserData) -> bool:

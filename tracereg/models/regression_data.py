@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from tracereg.core.estimate import Estimate
+import numpy as np
+
+from tracereg.core.estimate import Estimate, OutOfRange
+from tracereg.core.families.ranges import out_of_range
 from tracereg.core.options import Options
-from tracereg.core.rows import Rows
+from tracereg.core.rows import Block, Rows
 from tracereg.core.solver import as_observed
 from tracereg.estimates.regression import RegressionDetail
 from tracereg.inference.sandwich import with_sandwich
+from tracereg.linalg.arrays import Array
+from tracereg.linalg.columns import Columns
 from tracereg.solvers.noise import learning
 from tracereg.solvers.noise.examination import CLASSICAL, examine
 from tracereg.solvers.noise.learning import Request
 from tracereg.solvers.noise.screen import Findings
+from tracereg.solvers.noise.stretches import examined
 from tracereg.solvers.projection import solver
 from tracereg.solvers.projection.preparation import compress, prepare
 
@@ -53,4 +60,20 @@ class RegressionData:
         prepared = prepare(data, rows, as_observed, options)
         options = learning.with_scaling_learned(options, request, found, prepared)
         estimate = solver.fit_prepared(prepared, options)
+        status = replace(estimate.status, out_of_range=self._out_of_range(estimate))
+        estimate = replace(estimate, status=status)
         return Fit(options, with_sandwich(estimate, prepared.rows, options.cov_type))
+
+    def _out_of_range(self, estimate: Estimate[RegressionDetail]) -> OutOfRange | None:
+        """Judged on the sample of the rows, which costs no pass."""
+        layout = self.compressed.projection.layout
+        design, values = np.hsplit(self.compressed.sample.values, [layout.width])
+
+        def fitted() -> Array:
+            none = Columns.empty(len(design))
+            means = estimate.predict(
+                Block(layout.intercept, (0, 0), none, none, Columns.of(design))
+            )
+            return means[:, examined(means.shape[1])]
+
+        return out_of_range(values, fitted)

@@ -11,6 +11,7 @@ import pandas as pd
 from tracereg.arguments import check_choice, check_nonnegative, check_size
 from tracereg.core.options import MAXITER, TOL
 from tracereg.data.containers import Argument, diagonals
+from tracereg.data.families import Families
 from tracereg.data.table import Role
 from tracereg.data.types import UserData
 from tracereg.formula.coding import Part
@@ -18,6 +19,7 @@ from tracereg.formula.namespace import caller_namespace
 from tracereg.formula.parser import Formula
 from tracereg.formula.reading import Parts, Sample, read_arrays, read_formula
 from tracereg.models.base import Model, check_one_response, lowrank_terms, ordinary_parts, with_axes
+from tracereg.models.families import with_family
 from tracereg.models.options import common_options, covariance
 from tracereg.results.trace import TraceResults, trace_solver
 
@@ -46,6 +48,10 @@ class TraceRegression(Model):
         Names for the axes of the matrices.
     missing : {"drop", "raise"}
         What to do with an observation that has a missing value, inside its matrix or elsewhere.
+    family : str or statsmodels family
+        "gaussian", "binomial", "poisson" or "negbin".
+    trials : int or array of shape (n,), optional
+        For a binomial response that counts successes.
 
     Examples
     --------
@@ -68,6 +74,8 @@ class TraceRegression(Model):
         row_labels: UserData = None,
         column_labels: UserData = None,
         missing: str = "drop",
+        family: UserData = "gaussian",
+        trials: UserData = None,
     ) -> None:
         check_choice("structure", structure, _STRUCTURES)
         if endog is None or matrices is None:
@@ -80,8 +88,9 @@ class TraceRegression(Model):
             "predictors": term,
             "covariates": Argument("exog", exog, "terms", "z"),
         }
-        sample = read_arrays(arguments, intercept, weights, missing)
-        self._adopt(_labelled(sample, row_labels, column_labels))
+        families = Families(family, trials)
+        sample = read_arrays(arguments, intercept, weights, missing, families)
+        self._take(_labelled(sample, row_labels, column_labels), families)
 
     @classmethod
     def from_formula(
@@ -94,6 +103,8 @@ class TraceRegression(Model):
         row_labels: UserData = None,
         column_labels: UserData = None,
         missing: str = "drop",
+        family: UserData = "gaussian",
+        trials: UserData = None,
     ) -> Self:
         """The model of a formula such as ``"y ~ age + lowrank(image)"``.
 
@@ -105,13 +116,14 @@ class TraceRegression(Model):
         data : mapping or DataFrame
             The matrices are an (n, m1, m2) array in a mapping, or a column of (m1, m2) arrays.
         weights : column name or array, optional
-        structure, row_labels, column_labels, missing
+        structure, row_labels, column_labels, missing, family, trials
             As in the constructor.
         """
         check_choice("structure", structure, _STRUCTURES)
         roles = partial(_roles, diagonal=bool(structure))
-        sample = read_formula(formula, data, roles, caller_namespace(), weights, missing)
-        return cls._of(_labelled(sample, row_labels, column_labels))
+        families = Families(family, trials)
+        sample = read_formula(formula, data, roles, caller_namespace(), weights, missing, families)
+        return cls._of(_labelled(sample, row_labels, column_labels), families)
 
     @property
     def structure(self) -> str | None:
@@ -199,6 +211,7 @@ class TraceRegression(Model):
             row_cov=covariance("row_cov", row_cov, design.row_labels),
             column_cov=covariance("column_cov", column_cov, design.column_labels),
         )
+        options = with_family(options, self._family)
         estimate = self._solve(trace_solver(is_diagonal=bool(self.structure)), options)
         return TraceResults(design, options, estimate, self._rows)
 

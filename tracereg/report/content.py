@@ -60,14 +60,19 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def spectrum_section(
-    values: Array, rank: int, columns: Mapping[str, Array], shares: Array | None, cut_label: str
+    values: Array,
+    rank: int,
+    columns: Mapping[str, Array],
+    shares: Array | None,
+    share_label: str,
+    cut_label: str,
 ) -> Section:
     """The components kept and the first that is not, with any others pooled.
 
     ``columns`` are further figures for each component, and ``shares`` the R² that each adds.
     """
     header = ["Component", "Sing. value", *columns]
-    header += [] if shares is None else ["R2 added", "Cumulative"]
+    header += [] if shares is None else [share_label, "Cumulative"]
     spans = _component_spans(len(values), rank)
     rows = []
     bars = []
@@ -79,7 +84,8 @@ def spectrum_section(
             row = [f"{span.start + 1}-{span.stop}", f"<= {number(values[span].max())}"]
             row += [""] * len(columns)
         if shares is not None:
-            row += [f"{shares[span].sum():.3f}", f"{shares[: span.stop].sum():.3f}"]
+            totals = shares[span].sum(), shares[: span.stop].sum()
+            row += ["" if np.isnan(total) else f"{total:.3f}" for total in totals]
         rows.append(row)
         has_bar = len(span) == 1 and values[span.start] > 0
         bars.append(values[span.start] / values.max() if has_bar else 0.0)

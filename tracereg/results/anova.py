@@ -16,21 +16,22 @@ from tracereg.data.rows import MemoryRows
 from tracereg.data.types import UserData
 from tracereg.formula.coding import Coding
 from tracereg.formula.parser import Term
-from tracereg.inference import permutation
+from tracereg.inference import permutation, score_tests
 from tracereg.inference.anova import anova
 from tracereg.inference.permutation import Hypothesis
 from tracereg.inference.resampling import units_of
 from tracereg.linalg.aliasing import RELATIVE_TOLERANCE
 from tracereg.linalg.arrays import Indices
 from tracereg.linalg.threads import blas_for
+from tracereg.solvers.projection.passes import FEWEST_CLUSTERS
 from tracereg.solvers.projection.spectrum import Spectrum
 
 MOST_AXES = 20
 _TESTS = {
-    None: "F test of all terms together",
-    "terms": "F test of each term after those above it",
-    "margin": "F test of each term after all others",
-    "axis": "F test of each axis after the stronger ones",
+    None: "test of all terms together",
+    "terms": "test of each term after those above it",
+    "margin": "test of each term after all others",
+    "axis": "test of each axis after the stronger ones",
 }
 
 
@@ -67,7 +68,7 @@ def anova_table(
     unmoved = [] if codes is None else _constant_within(codes, rows.block, coding, names, by)
     table.pvalue[:-1][[name in unmoved for name in names]] = np.nan
     labelled = AnovaFrame(table._asdict(), pd.Index([*hypotheses, "Residual"]))
-    notes = [f"{_TESTS[by]}, in the full-rank fit; {permutations:,} {shuffling}."]
+    notes = [f"F {_TESTS[by]}, in the full-rank fit; {permutations:,} {shuffling}."]
     if options.serial:
         notes.append(f"The rows are filtered for a serial correlation of {options.serial:g}.")
     if by == "margin" and (left_out := [x for x in coding.term_names if x not in hypotheses]):
@@ -80,6 +81,34 @@ def anova_table(
         notes.append(f"Axes {len(hypotheses) + 1} to {spectrum.usable} were not tested.")
     labelled.attrs["notes"] = notes
     return labelled
+
+
+def score_table(
+    *,
+    block: Block,
+    coding: Coding,
+    rank: int,
+    options: Options,
+    by: str | None,
+    flips: int,
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    """The same hypotheses for a regression with a family."""
+    if by == "axis":
+        found = score_tests.rank_tests(block, options, max(MOST_AXES, rank + 1), flips, rng)
+        tests = {f"Axis {number}": test for number, test in enumerate(found, 1)}
+    else:
+        term_of = np.repeat(np.arange(len(coding.terms)), coding.widths)
+        terms = _outermost(coding.terms) if by == "margin" else range(len(coding.terms))
+        columns = {coding.term_names[term]: term_of == term for term in terms}
+        tests = {}
+        for name, tested in (columns if by else {"Model": term_of >= 0}).items():
+            given = ~tested if by == "margin" else np.cumsum(tested) == 0
+            tests[name] = score_tests.term_test(block, options, given, tested, flips, rng)
+    table = AnovaFrame(list(tests.values()), list(tests), score_tests.Test._fields)
+    units = "clusters" if block.group_count("clusters") >= FEWEST_CLUSTERS else "rows"
+    table.attrs["notes"] = [f"Score {_TESTS[by]}; {flips:,} sign flips of {units}."]
+    return table
 
 
 class _Shuffling(NamedTuple):

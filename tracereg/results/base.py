@@ -15,22 +15,25 @@ import pandas as pd
 from scipy import special
 
 from tracereg import storage
-from tracereg.arguments import Seed, check_integer, check_size, listing, seed_of
-from tracereg.core.estimate import D, Estimate, Factors, Figure
+from tracereg.arguments import Seed, check_choice, check_integer, check_size, listing, seed_of
+from tracereg.core.estimate import D, Estimate, Factors, FamilyFit, Figure
+from tracereg.core.families.distribution import Distribution
 from tracereg.core.options import Options
-from tracereg.core.rows import Block
+from tracereg.core.rows import Block, weighted
 from tracereg.core.solver import Solver
 from tracereg.data.containers import weights_for
 from tracereg.data.rows import Labelled, LabelledRows, MemoryRows
 from tracereg.data.types import UserData
 from tracereg.formula.design import Design
 from tracereg.inference import resampling
+from tracereg.inference.predictive import Predictive
 from tracereg.inference.resampling import Problem, Refitter
-from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.arrays import Array, Indices, divide_or_zero
 from tracereg.report import Report
 from tracereg.report.plots import matrices
 from tracereg.results import labelling
 from tracereg.results.bootstrap import Bootstrap
+from tracereg.results.families import Labels
 from tracereg.results.labelling import Labeller, components, flat
 from tracereg.results.prediction import Prediction
 
@@ -108,7 +111,8 @@ class Results(ABC, Generic[D, Labelled]):
 
         The columns are its last ``singular_value`` and the ``threshold`` that this faced; the fit's
         ``rss`` and ``rsquared``; a ``criterion``, of which lower is better; the ``log_evidence``
-        for adding its last component; the held-out ``cv_error`` with its ``cv_se``; and ``chosen``.
+        for adding its last component; the held-out ``cv_error`` with its ``cv_se``; the
+        ``pvalue`` of a test of that component; and ``chosen``.
         """
         selection = self.estimate.selection
         ranks = pd.RangeIndex(len(selection.singular_values) + 1, name="rank")
@@ -261,11 +265,16 @@ class Results(ABC, Generic[D, Labelled]):
 
     @property
     def _responses(self) -> pd.Index:
-        return self.design.names("response")
+        """The labels of the links, of which a categorical response has several."""
+        return (
+            self.design.names("response") if self._HAS_ONE_RESPONSE else self.design.column_labels
+        )
 
     @property
     def _by_response(self) -> Labeller[Labelled]:
-        return Labeller(self._responses, self._HAS_ONE_RESPONSE)
+        """For the means."""
+        family = None if self._HAS_ONE_RESPONSE else self.options.family
+        return Labeller(Labels.of(self.design["response"], family).means, self._HAS_ONE_RESPONSE)
 
     def _by_term(self, values: Array) -> Labelled:
         columns = labelling.labels_of([None]) if self._HAS_ONE_RESPONSE else self._responses
@@ -292,7 +301,7 @@ class Results(ABC, Generic[D, Labelled]):
     @property
     def _t_df(self) -> float:
         """The degrees of freedom of the t distribution behind tests and intervals."""
-        return self.df_resid if self.options.sigma is None else np.inf
+        return self.df_resid if self.options.sigma is None and not self.options.family else np.inf
 
     @property
     def _param_df(self) -> Array | float:
@@ -313,7 +322,7 @@ class Results(ABC, Generic[D, Labelled]):
 
     @property
     def sigma(self) -> float:
-        """The standard deviation of the noise in an observation of weight 1."""
+        """The standard deviation of the noise in an observation of weight 1; 1 with a family."""
         return self.estimate.noise.sigma
 
     @property
@@ -346,13 +355,13 @@ class Results(ABC, Generic[D, Labelled]):
         """The share of the variation that the fit explains: about zero if there is no intercept.
 
         In a regression, as in vegan, it leaves out ``rsquared_condition``, and in a scaled fit
-        every response counts alike.
+        every response counts alike. With a family it is the share of the deviance.
         """
         return self.estimate.status.rsquared
 
     @property
     def llf(self) -> float:
-        """The Gaussian log-likelihood at the fitted values, under the model of the noise."""
+        """The log-likelihood at the fitted values, under the model of the noise."""
         if np.isnan(self.estimate.status.log_likelihood):
             raise self._no_formula("the likelihood")
         return self.estimate.status.log_likelihood
@@ -371,6 +380,74 @@ class Results(ABC, Generic[D, Labelled]):
     def _sample_size(self) -> int:
         return self.nobs
 
+    # The family
+
+    @property
+    def family(self) -> str | pd.Series:
+        """Its name or, if they differ, that of each response or column of the table."""
+        if self.options.family is None:
+            return "gaussian"
+        names = pd.Series(self.options.family.names[self._used], self._variables, name="family")
+        return names.iloc[0] if names.nunique() == 1 else names
+
+    @property
+    def deviance(self) -> float:
+        """Twice what the log-likelihood lacks of that of a perfect fit, at the same dispersion."""
+        return float(self._family_fit("deviance").deviances.sum())
+
+    @property
+    def null_deviance(self) -> float:
+        """The same for a constant in each response or column, and any offset."""
+        return float(self._family_fit("null_deviance").null_deviances.sum())
+
+    @property
+    def dispersion(self) -> pd.Series:
+        """For each response or column: the α in a count's variance μ + αμ², the correlation of a
+        binomial's trials, or a Gaussian's variance. It is 0 where the family has none."""
+        found = self._family_fit("dispersion").distribution
+        values = (found.dispersions * found.units**2)[self._used]
+        return pd.Series(values, self._variables, name="dispersion")
+
+    @property
+    def cutpoints(self) -> pd.DataFrame:
+        """For each ordinal response or column, the c_k in P(y ≤ level k) = expit(c_k − link)."""
+        found = self._family_fit("cutpoints").distribution
+        is_ordinal = found.are("ordinal")[self._used]
+        if not is_ordinal.any():
+            raise ValueError("cutpoints belong to family='ordinal'.")
+        cuts = pd.DataFrame(found.cuts[self._used], self._variables)[is_ordinal]
+        return (
+            cuts.rename(columns=lambda x: x + 1)
+            .rename_axis(columns="cut")
+            .dropna(axis=1, how="all")
+        )
+
+    def quantile_residuals(self, random_state: Seed = 0) -> Labelled:
+        """Residuals that are standard normal if the distribution is right, whatever its family.
+
+        That of a discrete response is drawn at random within its step (Dunn and Smyth).
+        """
+        rows = self._training("quantile_residuals()")
+        compute = partial(_quantile_residuals, self.estimate, seed_of(random_state))
+        labeller: Labeller[Labelled] = Labeller(
+            self.design.names("response"), self._HAS_ONE_RESPONSE
+        )
+        return rows.map(partial(labeller.on_complete_rows, compute))
+
+    def _family_fit(self, what: str) -> FamilyFit:
+        if self.estimate.family is None:
+            raise ValueError(f"{what} belongs to a fit with family=. Read scale and rsquared.")
+        return self.estimate.family
+
+    @property
+    def _variables(self) -> pd.Index:
+        """The labels of what has a family."""
+        return self.design.names("response")
+
+    @property
+    def _used(self) -> slice:
+        return slice(len(self._variables))
+
     # Predictions
 
     @property
@@ -381,7 +458,7 @@ class Results(ABC, Generic[D, Labelled]):
     @property
     def resid(self) -> Labelled:
         """The responses less `fittedvalues`."""
-        return self._on_training("resid", _residuals)
+        return self._on_training("resid", partial(_residuals, self.options.family))
 
     def _on_training(self, what: str, finish: Callable[[Block, Array], Array]) -> Labelled:
         rows = self._held_rows(what)
@@ -392,10 +469,20 @@ class Results(ABC, Generic[D, Labelled]):
 
     @property
     def _means(self) -> Callable[[Block], Array]:
-        return self.estimate.bounded
+        return self.estimate.means
 
-    def _predict(self, rows: LabelledRows) -> Labelled:
-        return rows.map(partial(self._by_response.on_given_rows, self._means))
+    def _predict(self, rows: LabelledRows | None, which: str) -> Labelled:
+        """Of new rows, or else of the training rows."""
+        check_choice("which", which, ("mean", "link", "linear"))
+        if which == "mean" and rows is None:
+            return self.fittedvalues
+        labeller = self._by_response
+        if which != "mean":
+            labeller = Labeller(self._responses, self._HAS_ONE_RESPONSE)
+        compute = self._means if which == "mean" else self.estimate.predict
+        if rows is None:
+            return self._training("predict()").map(partial(labeller.on_complete_rows, compute))
+        return rows.map(partial(labeller.on_given_rows, compute))
 
     def _prediction(
         self, new_rows: LabelledRows | None, data: UserData, weights: UserData
@@ -406,13 +493,21 @@ class Results(ABC, Generic[D, Labelled]):
             weights = rows.block.weights if weights is None else weights
         else:
             rows = new_rows.in_memory("get_prediction()")
-        means = rows.spread(self.estimate.bounded(rows.block))
-        of_mean = rows.spread(self._mean_variances(rows.block))
-        of_noise = rows.spread(self.estimate.noise.variances(rows.block))
-        of_noise = (
-            of_noise
-            / weights_for(1.0 if weights is None else weights, data, rows.given_index)[:, None]
-        )
+        means = rows.spread(self.estimate.means(rows.block))
+        of_mean = self._mean_variances(rows.block)
+        is_weighted = weights is not None
+        weights = weights_for(weights if is_weighted else 1.0, data, rows.given_index)
+        weights = weights if rows.kept is None else weights[rows.kept]
+        limit = None
+        if self.estimate.family is None:
+            of_noise = self.estimate.noise.variances(rows.block) / weights[:, None]
+        else:
+            block = replace(rows.block, weights=weights if is_weighted else None)
+            predictive = Predictive.of(self.estimate, block, of_mean, self._prediction_df)
+            of_mean = predictive.of_mean
+            of_noise = predictive.of_noise
+            limit = partial(_spread_limit, predictive, rows)
+        of_mean, of_noise = map(rows.spread, (of_mean, of_noise))
         limits = self.estimate.limits
         bounds = None if limits is None else rows.spread(np.column_stack(limits.of(rows.block)))
         return Prediction(
@@ -421,6 +516,7 @@ class Results(ABC, Generic[D, Labelled]):
             se_obs=self._by_response(np.sqrt(of_mean + of_noise), rows.given_index),
             df=self._prediction_df,
             bounds=bounds,
+            limit=limit,
         )
 
     def _mean_variances(self, block: Block) -> Array:
@@ -447,7 +543,8 @@ class Results(ABC, Generic[D, Labelled]):
 
         The wild bootstrap gives the residuals random signs, and chooses the rank anew each time. A
         ridge regression resamples its rows instead. Completion resamples the rows of its table, and
-        a multi-task fit with average slopes its tasks; both keep their rank.
+        a multi-task fit with average slopes its tasks; both keep their rank. With a family,
+        a regression resamples its rows at its rank, and the others draw from the fitted family.
 
         Parameters
         ----------
@@ -469,7 +566,9 @@ class Results(ABC, Generic[D, Labelled]):
         scheme = self._scheme(Problem(block, self.options))
         params = self.params
         check_size(count, params.size, "The replicates", "Ask for fewer replications.")
-        matrix = self.matrix.iloc[:, : block.shape[1]] if scheme.keeps_matrix else None
+        matrix = self.matrix if scheme.keeps_matrix else None
+        if matrix is not None and self._HAS_ONE_RESPONSE:  # Without any tasks that were added.
+            matrix = matrix.iloc[:, : block.shape[1]]
         # A regression's matrix is among its params.
         is_apart = matrix is not None and self._HAS_ONE_RESPONSE
         entries = block.shape if is_apart else (0, 0)
@@ -497,6 +596,12 @@ class Results(ABC, Generic[D, Labelled]):
 
     def _scheme(self, problem: Problem) -> Scheme:
         """The wild bootstrap. Each residual is enlarged to what it would be without its own row."""
+        if self.estimate.family is not None:
+            if self._HAS_ONE_RESPONSE and problem.block.clusters is None:
+                return Scheme(resampling.parametric(problem, self.estimate))
+            # Only whole rows or clusters keep their correlation, and their copies pass for signal.
+            options = replace(problem.options, rank=self.rank)
+            return Scheme(resampling.with_replacement(problem._replace(options=options)))
         if not self.df_resid > 0:
             raise ValueError("bootstrap() needs residual degrees of freedom. Fit a lower rank.")
         block = problem.block
@@ -531,7 +636,8 @@ class Results(ABC, Generic[D, Labelled]):
         DataFrame
             Rows "model", "effects only" (the fit of rank 0) and "column means" (of each response or
             column of the table). Columns ``rmse``, ``mae``, ``scaled_rmse`` (in each such column's
-            standard deviations) and ``coverage`` (of the 95% prediction intervals).
+            standard deviations) and ``coverage`` (of the 95% prediction intervals). With a family
+            there is also ``log_loss``, the mean of the negative log-likelihood.
         """
         block = self._grouped("cross_validate()", groups)
         units = self._fold_units(block, check_integer("folds", folds, 2))
@@ -545,7 +651,8 @@ class Results(ABC, Generic[D, Labelled]):
         fold = resampling.deal(units, folds, np.random.default_rng(seed_of(random_state)))
         models = {"model": self.options, "effects only": self._without_matrix()}
         scores = resampling.cross_validate(Refitter(self._solver, progress), block, models, fold)
-        return pd.DataFrame(list(scores.values()), list(scores))
+        table = pd.DataFrame(list(scores.values()), list(scores))
+        return table if self.options.family else table.drop(columns="log_loss")
 
     def _grouped(self, what: str, groups: UserData) -> Block:
         rows = self._training(what).in_memory(what)
@@ -680,8 +787,23 @@ def _as_they_are(block: Block, fitted: Array) -> Array:
     return fitted
 
 
-def _residuals(block: Block, fitted: Array) -> Array:
+def _spread_limit(predictive: Predictive, rows: MemoryRows, level: float, obs: bool) -> Array:
+    return rows.spread(predictive.limit(level, obs))
+
+
+def _quantile_residuals(estimate: Estimate[D], seed: int, block: Block) -> Array:
+    if estimate.family is None:
+        deviations = np.sqrt(estimate.noise.variances(block))
+        errors = weighted(_residuals(None, block, estimate.means(block)), block.weights)
+        return divide_or_zero(errors, deviations)
+    rng = np.random.default_rng([seed, block.start])
+    return estimate.family.distribution.quantile_residuals(block, estimate.predict(block), rng)
+
+
+def _residuals(family: Distribution | None, block: Block, fitted: Array) -> Array:
     """They overwrite the fitted values, which may be large."""
+    if family is not None and family.sizes.any():
+        return family.observed(block) - fitted
     for span, values in block.response.spans():
         np.subtract(values[:], fitted[:, span], out=fitted[:, span])
     return fitted

@@ -20,6 +20,7 @@ from tracereg.data.types import UserData
 from tracereg.estimates.table import TableDetail
 from tracereg.formula.new_cells import read_cells, read_table_rows
 from tracereg.inference import resampling
+from tracereg.inference.calibration import as_one_column, cell_units
 from tracereg.inference.treatment import steps_since_onset
 from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.threads import serial_blas
@@ -28,6 +29,7 @@ from tracereg.report.plots import completion as plots
 from tracereg.results import summary
 from tracereg.results.base import Results, Scheme
 from tracereg.results.completion_summary import describe
+from tracereg.results.filled import SPARE_DRAWS, Filled
 from tracereg.results.prediction import Prediction
 from tracereg.results.treatment import Study
 from tracereg.solvers import table as solver
@@ -67,6 +69,10 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
 
     def _report(self) -> Report:
         return summary.report(self, describe(self))
+
+    @property
+    def _variables(self) -> pd.Index:
+        return self.design.column_labels
 
     @property
     def row_effects(self) -> pd.Series:
@@ -121,7 +127,7 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         """Not for a table, in which the effects and the matrix share out each cell's mean."""
         raise ValueError("The entries of a table are its cells. Use get_prediction().")
 
-    def predict(self, new: UserData = None) -> pd.Series:
+    def predict(self, new: UserData = None, *, which: str = "mean") -> pd.Series:
         """The estimated mean of any cells, observed or not.
 
         Parameters
@@ -130,13 +136,15 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
             The cells' labels, and their covariates if the model has any. A frame names them as
             the formula or the table's axes do, or else "row" and "column". An unseen label gets
             the mean and the effects that are known. By default, the observed cells.
+        which : {"mean", "link"}
+            With a family, the scale of the responses or that of the linear predictor.
 
         Returns
         -------
         Series
             One value for each cell, in order; NaN where a label or covariate is missing.
         """
-        return self.fittedvalues if new is None else self._predict(read_cells(self.design, new))
+        return self._predict(None if new is None else read_cells(self.design, new), which)
 
     def get_prediction(
         self, new: UserData = None, weights: UserData = None
@@ -180,10 +188,44 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         A cell that was observed more than once holds the weighted mean of its observations. A row
         with neither a label nor a value, such as a blank line of a file, stays blank unless it lies
         within a series.
+
+        A table with categories keeps its types, and a hole among levels gets the likeliest.
         """
-        cells = self._cells_and_holes("complete()")
-        table = filling.filled_table(cells.block, cells.unobserved, self.estimate.bounded)
-        return self._with_blank_rows(_labelled(table, cells))
+        return self._with_blank_rows(self._own_rows("complete()").completed())
+
+    def predict_proba(self, column: UserData, new_rows: UserData = None) -> pd.DataFrame:
+        """The probability of each level in one column, for every row; 1 for one that was observed.
+
+        Parameters
+        ----------
+        column : label
+            Of a category, or of a column with the family "binomial" or "ordinal".
+        new_rows : optional
+            As for `transform`. By default, the table's own rows.
+        """
+        filled = self._own_rows("predict_proba()") if new_rows is None else self._new_rows(new_rows)
+        (position,) = locate(filled.columns, pd.Index([column], tupleize_cols=False), "column")
+        if position < 0:
+            raise ValueError(f"The table has no column {column!r}.")
+        return filled.probabilities(position)
+
+    def _own_rows(self, what: str) -> Filled:
+        cells = self._cells_and_holes(what)
+        means = filling.filled_table(cells.block, cells.unobserved, self.estimate.means)
+        return Filled(self.design, self.estimate, cells, means)
+
+    def _new_rows(self, new_rows: UserData, exog: UserData = None) -> Filled:
+        self._require_posterior("Filling new rows")
+        rows = read_table_rows(self.design, new_rows, exog)
+        estimate = solver.for_new_rows(self.estimate, rows.block, self.options)
+        means = self._revised(rows, estimate.means, self._refilling(rows, rng=None))
+        return Filled(self.design, estimate, rows, means)
+
+    def _refilling(
+        self, rows: MemoryRows, rng: np.random.Generator | None
+    ) -> Callable[[Array], Array]:
+        is_hole = np.isnan(filling.observed_table(rows.block))
+        return partial(refilled, self.estimate.detail, self.options, is_hole, rng)
 
     def transform(self, new_rows: UserData, exog: UserData = None) -> pd.DataFrame:
         """Fill the holes of new rows, without a refit. Each row is filled from its own cells.
@@ -199,14 +241,11 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         -------
         DataFrame, (new rows, columns)
         """
-        self._require_posterior("transform()")
-        rows = read_table_rows(self.design, new_rows, exog)
-        fill = filling.for_new_rows(self.estimate, rows.block).predict
-        is_hole = np.isnan(filling.observed_table(rows.block))
-        revise = partial(refilled, self.estimate.detail, self.options, is_hole)
-        return self._filled(rows, fill, revise)
+        return self._new_rows(new_rows, exog).completed()
 
-    def impute(self, m: int = 5, random_state: Seed = 0) -> list[pd.DataFrame]:
+    def impute(
+        self, m: int = 5, random_state: Seed = 0, *, new_rows: UserData = None
+    ) -> list[pd.DataFrame]:
         """Completed tables for multiple imputation, which differ as much as the holes are in doubt.
 
         Parameters
@@ -215,22 +254,30 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
             The number of tables. Each draws the parameters and the noise anew. A column of whole
             numbers gets whole numbers.
         random_state : int or Generator
+        new_rows : optional
+            Rows to impute in place of the table's own, as for `transform`.
         """
         self._require_posterior("impute()")
-        cells = self._cells_and_holes("impute()")
-        rows, columns = self.design.shape
-        check_size(check_integer("m", m, 1) * rows, columns, "The tables", filling.USE_PREDICT)
+        filled = self._own_rows("impute()") if new_rows is None else self._new_rows(new_rows)
+        rows, columns = filled.means.shape
+        count = check_integer("m", m, 1) + SPARE_DRAWS * bool(self.estimate.detail.categories)
+        check_size(count * rows, columns, "The tables", filling.USE_PREDICT)
         rng = np.random.default_rng(seed_of(random_state))
-        fitted = self._trusted(cells).block
         with serial_blas():
-            redraw = redrawing(
-                self.estimate, Cells.of(fitted, as_observed(fitted)), self.options, rng
+            if new_rows is None:
+                fitted = self._trusted(filled.rows).block
+                cells = Cells.of(fitted, as_observed(fitted))
+                redraw = redrawing(self.estimate, cells, self.options, rng)
+            else:
+                redraw = self._refilling(filled.rows, rng)
+            # A family's draws are in its range already, and its shares need not be whole.
+            rounds = self.estimate.family is None
+            draws = (
+                self._revised(filled.rows, filling.sampler(filled.estimate, rng), redraw, rounds)
+                for _ in range(count)
             )
-            tables = [
-                self._filled(cells, filling.sampler(self.estimate, rng), redraw, rounds=True)
-                for _ in range(m)
-            ]
-        return [self._with_blank_rows(table) for table in tables]
+            tables = filled.imputed(draws, m, rng)
+        return tables if new_rows is not None else list(map(self._with_blank_rows, tables))
 
     def treatment_effect(
         self,
@@ -328,7 +375,9 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
             raise ValueError("groups and holdout both say what stays in one fold. Give only one.")
         block = self._grouped("cross_validate()", None)
         size = _tile_size(holdout, block.shape, along_rows=self.ordered == "rows")
-        units = resampling.tiles(block, size, self.options)
+        units = resampling.tiles(
+            as_one_column(block, self.estimate.detail.categories), size, self.options
+        )
         return self._cross_validated(
             block, units, check_integer("folds", folds, 2), random_state, progress
         )
@@ -339,7 +388,9 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
             first, last = np.flatnonzero(~is_empty)[[0, -1]]
             is_empty[first:last] = False
         if is_empty.any():
-            table.loc[is_empty & lacks_label(table)] = np.nan
+            return table.mask(
+                np.outer(is_empty & lacks_label(table), np.ones(table.shape[1], bool))
+            )
         return table
 
     def _cells(self, what: str) -> MemoryRows:
@@ -358,17 +409,16 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
                 "Fit with the default method."
             )
 
-    def _filled(
+    def _revised(
         self,
         rows: MemoryRows,
         fill: Callable[[Block], Array],
         revise: Callable[[Array], Array],
         rounds: bool = False,
-    ) -> pd.DataFrame:
-        table = filling.revised_table(
+    ) -> Array:
+        return filling.revised_table(
             self.estimate, rows.block, rows.unobserved, fill, revise, rounds
         )
-        return _labelled(table, rows)
 
     def _grouped(self, what: str, groups: UserData) -> Block:
         if groups is None or self.design.formula is not None:
@@ -393,8 +443,7 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         """Repeats of a cell stay in one fold, so that none is predicted from itself."""
         if block.clusters is not None:
             return block.clusters
-        cells = block.row_codes * block.shape[1] + block.column_codes
-        return np.unique(cells, return_inverse=True)[1]
+        return cell_units(block, self.estimate.detail.categories)
 
     def _without_matrix(self) -> Options:
         return replace(
@@ -438,7 +487,7 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         observed = rows.block.take(np.flatnonzero(rows.block.row == position))
         cells = filling.whole_row(observed, rows.unobserved, position)
         columns = pd.Index(cells.column_codes)
-        means = self.estimate.bounded(cells)
+        means = self.estimate.means(cells)
         band = None
         if self.estimate.coefficients.cov is not None:
             prediction = self._prediction(MemoryRows(cells, columns, len(cells)), None, None)
@@ -468,7 +517,3 @@ def _tile_size(
     }
     check_choice("holdout", holdout, ["cells", *sizes])
     return sizes[str(holdout)]
-
-
-def _labelled(table: Array, rows: MemoryRows) -> pd.DataFrame:
-    return pd.DataFrame(table, rows.labels("row"), rows.labels("column"), copy=False)

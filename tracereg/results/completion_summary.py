@@ -39,18 +39,34 @@ def describe(results: MatrixCompletionResults) -> summary.Description:
             Line("Effects", "rows and columns" if effects == "both" else effects),
             *summary.method_lines(results),
         ],
-        fit=[
-            summary.rsquared_line(results, "R2 (in sample)"),
-            Line("  within columns", number(round(detail.rsquared_within, 3), 3) or "undefined"),
-        ],
+        fit=[summary.rsquared_line(results, "R2 (in sample)"), *_within_columns(results)],
         full_rank=min(rows, columns),
-        parts=[*_noise_lines(results), *_treatment_lines(results), *coefficients],
+        parts=[
+            *_noise_lines(results),
+            *_category_lines(results),
+            *_treatment_lines(results),
+            *coefficients,
+        ],
         notes=notes,
     )
 
 
+def _within_columns(results: MatrixCompletionResults) -> Iterator[Line]:
+    if results.options.family is None:
+        share = results.estimate.detail.rsquared_within
+        yield Line("  within columns", number(round(share, 3), 3) or "undefined")
+
+
+def _category_lines(results: MatrixCompletionResults) -> Iterator[Line]:
+    mixture = results.design.mixture
+    if mixture is not None and mixture.coded:
+        width = sum(category.numbers.shape[1] for category in mixture.coded)
+        text = f"{len(mixture.coded):,} of {len(mixture.columns):,} columns, coded as {width:,}"
+        yield Line("Categories", f"{text}: see .predict_proba()")
+
+
 def _noise_lines(results: MatrixCompletionResults) -> Iterator[Line]:
-    if results.options.is_spectral:
+    if results.options.is_spectral or results.options.family:
         return
     found = results.estimate.detail.dependence
     by_row = results.estimate.noise.by_row is not None
@@ -82,6 +98,8 @@ def _fit_notes(results: MatrixCompletionResults) -> Iterator[str]:
     if weak:
         reason = "the rank is fixed" if options.fixed_rank else "the spectrum has no gap"
         yield f"Components without evidence of their own ({weak}) are kept, shrunk, as {reason}."
+    if options.family is not None:
+        return
     sigmas = results.sigma_by_column[results.estimate.detail.columns.block[:-1] >= 0]
     if sigmas.max() > _UNEVEN_NOISE * sigmas.min():
         yield (

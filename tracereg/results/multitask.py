@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 
 from tracereg.arguments import listing
 from tracereg.core.rows import Block
-from tracereg.core.solver import Solver, as_observed
+from tracereg.core.solver import Solver
 from tracereg.data.rows import MemoryRows
 from tracereg.data.table import Role
 from tracereg.data.types import UserData
@@ -23,6 +24,7 @@ from tracereg.results import summary
 from tracereg.results.base import Results, Scheme
 from tracereg.results.labelling import labels_of
 from tracereg.results.prediction import Prediction
+from tracereg.solvers.reweighted import extended, with_families
 from tracereg.solvers.tasks import solver
 
 _MOST_LISTED = 6
@@ -47,7 +49,7 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
 
     @property
     def _solver(self) -> Solver[TaskDetail]:
-        return solver.fit
+        return with_families(solver.fit)
 
     @property
     def task_params(self) -> pd.DataFrame:
@@ -81,10 +83,11 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
 
     @property
     def variance_components(self) -> pd.DataFrame:
-        """The ``variance`` and ``std_dev`` of each term of `cov_re`, and of the noise."""
+        """The ``variance`` and ``std_dev`` of each term of `cov_re`, and of any Gaussian noise."""
         variances = np.append(row_squares(self._effects_root), self.scale)
         terms = labels_of([*self._task_terms, "Residual"])
-        return pd.DataFrame({"variance": variances, "std_dev": np.sqrt(variances)}, terms)
+        table = pd.DataFrame({"variance": variances, "std_dev": np.sqrt(variances)}, terms)
+        return table.iloc[:-1] if self.options.family else table
 
     @property
     def _effects_root(self) -> Array:
@@ -94,7 +97,12 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
         return root if self.design.intercept else root[1:]
 
     def predict(
-        self, new: UserData = None, tasks: UserData = None, exog: UserData = None
+        self,
+        new: UserData = None,
+        tasks: UserData = None,
+        exog: UserData = None,
+        *,
+        which: str = "mean",
     ) -> pd.Series:
         """Predict the response for any rows, with NaN where a predictor is missing.
 
@@ -107,8 +115,10 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
             training rows.
         tasks, exog : array, optional
             The other arguments of a model that was made from arrays.
+        which : {"mean", "link"}
+            With a family, the scale of the responses or that of the linear predictor.
         """
-        return self.fittedvalues if new is None else self._predict(self._new_rows(new, tasks, exog))
+        return self._predict(None if new is None else self._new_rows(new, tasks, exog), which)
 
     def get_prediction(
         self,
@@ -189,7 +199,9 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
                 f"tasks that the model has: {listing(known)}" if len(known) else "no complete row"
             )
             raise ValueError(f"with_tasks() needs rows of new tasks, but found {problem}.")
-        estimate = solver.with_new_tasks(self.estimate, rows.block, as_observed(rows.block))
+        located = replace(rows.block, column=rows.block.column_codes + self.design.shape[1])
+        extend = partial(solver.with_new_tasks, self.estimate, rows.block)
+        estimate = extended(extend, rows.block, located, self.estimate, self.options)
         design = replace(self.design, column_labels=self.design.column_labels.append(found))
         return type(self)(design, self.options, estimate, self.rows)
 
@@ -239,7 +251,9 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
         ranges = np.percentile(table, [0, 50, 100], axis=1).T
         if self.estimate.detail.effects_root is not None:
             header.append("Std. dev.")
-            ranges = np.column_stack([ranges, self.variance_components["std_dev"].iloc[:-1]])
+            ranges = np.column_stack(
+                [ranges, self.variance_components["std_dev"].iloc[: len(table)]]
+            )
         rows = [
             [str(name), *map(number, row)] for name, row in zip(table.index, ranges, strict=True)
         ]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Generic
 
 import numpy as np
@@ -31,6 +32,8 @@ class Prediction(Generic[Labelled]):
         In completion, the range to which each mean and interval is clipped.
     unseen : Series or None
         Which cells lie in a row or column that had no observation, or which rows in a new task.
+    limit : callable or None
+        With a family, intervals are not symmetric, and this gives their ends.
     """
 
     predicted_mean: Labelled
@@ -39,11 +42,15 @@ class Prediction(Generic[Labelled]):
     df: float = np.inf
     bounds: Array | None = None
     unseen: pd.Series | None = None
+    limit: Callable[[float, bool], Array] | None = field(default=None, repr=False)
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> pd.DataFrame:
         """``lower`` and ``upper`` limits for the mean or, with ``obs``, for a new observation."""
         errors = flat(self.se_obs if obs else self.se_mean)
         limits = t_intervals(flat(self.predicted_mean), errors, self.df, alpha, self._index())
+        if self.limit is not None:
+            limits["lower"] = flat(self.limit(alpha / 2, obs))
+            limits["upper"] = flat(self.limit(1 - alpha / 2, obs))
         if self.bounds is None:
             return limits
         # A column that has been constant need not stay so.

@@ -12,6 +12,7 @@ import pandas as pd
 
 from tracereg.arguments import Seed, check_choice, check_integer, check_size, seed_of
 from tracereg.core.estimate import Estimate, Factors
+from tracereg.core.families.distribution import LEVELLED
 from tracereg.core.rows import Block, Rows
 from tracereg.core.solver import Solver, as_observed
 from tracereg.data.rows import LabelledRows, MemoryRows
@@ -20,7 +21,7 @@ from tracereg.data.types import UserData
 from tracereg.estimates.least_squares import Covariance
 from tracereg.estimates.regression import RegressionDetail
 from tracereg.formula.new_rows import PREDICTING, Given, read_new
-from tracereg.inference import resampling, sandwich
+from tracereg.inference import resampling, sandwich, score_tests
 from tracereg.inference.comparison import compare_rules
 from tracereg.inference.influence import influence
 from tracereg.inference.rank_tests import rank_tests
@@ -31,14 +32,17 @@ from tracereg.report import Report
 from tracereg.report.plots import matrices
 from tracereg.report.plots import regression as plots
 from tracereg.results import summary
-from tracereg.results.anova import anova_table
+from tracereg.results.anova import MOST_AXES, anova_table, score_table
 from tracereg.results.base import REFITS, Results, Scheme
-from tracereg.results.labelling import Labeller, components, labels_of
+from tracereg.results.families import levels_of
+from tracereg.results.labelling import Labeller, components, flat, labels_of
 from tracereg.results.prediction import Prediction
 from tracereg.results.regression_plots import residual_plot, triplot
 from tracereg.results.regression_summary import describe
+from tracereg.solvers import regression as solver
+from tracereg.solvers.glm import solver as glm
 from tracereg.solvers.noise.serial import as_modelled
-from tracereg.solvers.projection import passes, solver
+from tracereg.solvers.projection import passes
 from tracereg.solvers.projection.rules import degrees_of_freedom
 from tracereg.solvers.projection.spectrum import decompose
 
@@ -128,6 +132,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
 
         Without conditions it is vegan's figure at full rank.
         """
+        self._reject_family("rsquared_adj", "Read aic, or cross_validate().")
         detail = self._detail
         df_before = self.nobs - detail.unpenalised - (detail.spans_constant and self.rank > 0)
         df_after = self.nobs - detail.unpenalised - self.df_model / detail.responses
@@ -144,11 +149,12 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
     def rsquared_by_response(self) -> pd.Series:
         """The share of each response's variation that the predictors explain; NaN if constant."""
         shares = self._detail.shares.by_response
-        return pd.Series(shares, self._responses, name="rsquared", copy=True)
+        return pd.Series(shares, self._variables, name="rsquared", copy=True)
 
     @property
     def rsquared_by_component(self) -> pd.Series:
-        """What each kept component adds to `rsquared`."""
+        """What each kept component adds to `rsquared`. With a family, that is shared out by the
+        components' parts in the weighted variation of the links."""
         added = np.diff(self.estimate.selection.figures["rsquared"][1 : self.rank + 1], prepend=0)
         return pd.Series(added, components(self.rank), name="rsquared")
 
@@ -166,8 +172,10 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
     def df_model(self) -> float:
         """The exact degrees of freedom of the low-rank part, over all responses.
 
-        In a whitened fit they are its free parameters.
+        In a whitened fit they are its free parameters, and with a family their effective number.
         """
+        if self._detail.posterior is not None:
+            return self._detail.posterior.used_df
         self._covariance("degrees of freedom")
         k = self._detail.span
         q = self._detail.responses
@@ -178,10 +186,14 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
 
     @property
     def _df_mean(self) -> float:
-        return self.df_model + self._detail.unpenalised * self._detail.responses
+        family = self.options.family
+        cuts = 0 if family is None else np.sum(family.sizes[family.are("ordinal")] - 2)
+        return float(self.df_model + self._detail.unpenalised * self._detail.responses + cuts)
 
     @property
     def _sample_size(self) -> int:
+        if self.options.family is not None:
+            return self.nobs * len(self._variables) - self._detail.holes
         return self.nobs * self._detail.responses
 
     # The model of the noise. Passing these three and the rank to `fit` repeats the estimate.
@@ -238,9 +250,13 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         return variances
 
     def _param_cov(self) -> Array:
-        covariance = self._covariance("standard errors")
         size = len(self._terms) * len(self._responses)
         check_size(size, size, "The covariance", "Its diagonal is in .bse.")
+        if self.options.family is not None:
+            errors = np.sqrt(flat(self._param_variances()))
+            rows = self._training("cov_params()").numbers
+            return glm.correlations(rows, self.options) * np.outer(errors, errors)
+        covariance = self._covariance("standard errors")
         projection = self._detail.projection
         residual = None if projection is None else projection.residual
         if self.cov_type == "nonrobust" and not (
@@ -254,7 +270,13 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
 
     @property
     def _t_df(self) -> float:
+        if self._detail.posterior is not None:
+            return self._detail.posterior.df
         return self._detail.clusters - 1 if self._detail.clusters else self.df_resid
+
+    def _reject_family(self, what: str, remedy: str) -> None:
+        if self.options.family is not None:
+            raise ValueError(f"{what} is for family='gaussian'. {remedy}")
 
     def _covariance(self, what: str) -> Covariance:
         if self._detail.covariance is None:
@@ -262,7 +284,9 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         return self._detail.covariance
 
     def _no_formula(self, what: str) -> ValueError:
-        if self._detail.holes:
+        if self.options.family is not None:
+            reason = "with more predictors than rows"
+        elif self._detail.holes:
             reason = "where responses are missing"
         elif self.ridge:
             reason = "for a ridge fit"
@@ -270,7 +294,9 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             reason = "with more predictors than rows, or no residual degrees of freedom"
         return ValueError(f"There is no formula for {what} {reason}. {REFITS}")
 
-    def predict(self, new: UserData = None, condition: UserData = None) -> pd.DataFrame:
+    def predict(
+        self, new: UserData = None, condition: UserData = None, *, which: str = "mean"
+    ) -> pd.DataFrame:
         """Predict the responses.
 
         Parameters
@@ -279,13 +305,37 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             New rows; by default the training rows. Columns are matched by name if they have names.
         condition : DataFrame or array, optional
             Their conditioning columns, for a model made from arrays.
+        which : {"mean", "link"}
+            With a family, the scale of the responses or that of the linear predictor.
 
         Returns
         -------
         DataFrame
             One row for each row of ``new``, NaN where a predictor is missing. Lazy for Dask input.
+            The means of a categorical response are the probabilities of its levels.
         """
-        return self.fittedvalues if new is None else self._predict(self._new_rows(new, condition))
+        return self._predict(None if new is None else self._new_rows(new, condition), which)
+
+    def predict_proba(self, new: UserData = None, condition: UserData = None) -> pd.DataFrame:
+        """The probability of each level of the binomial, ordinal and categorical responses.
+
+        The rows are given as to `predict`, and the columns are by response and then level.
+        """
+        family = self._family_fit("predict_proba()").distribution
+        pairs = [
+            (self._variables[position], level)
+            for position in np.flatnonzero(family.are("binomial", *LEVELLED)).tolist()
+            for level in levels_of(self.design["response"], position)
+        ]
+        if not pairs:
+            raise ValueError("predict_proba() needs a binomial, ordinal or categorical response.")
+        columns = pd.MultiIndex.from_tuples(pairs, names=["response", "level"])
+        labeller: Labeller[pd.DataFrame] = Labeller(columns)
+        compute = partial(_probabilities, self.estimate)
+        if new is None:
+            rows = self._training("predict_proba()")
+            return rows.map(partial(labeller.on_complete_rows, compute))
+        return self._new_rows(new, condition).map(partial(labeller.on_given_rows, compute))
 
     def get_prediction(
         self, new: UserData = None, condition: UserData = None, weights: UserData = None
@@ -315,6 +365,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         return read_new(self.design, new, {"covariates": Given("condition", condition)}, roles)
 
     def _mean_variances(self, block: Block) -> Array:
+        if self._detail.posterior is not None and self._detail.has_errors:
+            return super()._mean_variances(block)
         covariance = self._covariance("prediction intervals")
         if self.cov_type == "nonrobust" or covariance.row_covariance is not None:
             return super()._mean_variances(block)
@@ -334,7 +386,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
     def get_influence(self) -> pd.DataFrame:
         """The weight of each training row on the full-rank fit, from which any rank is cut.
 
-        Where the estimate allows for `serial` correlation, the rows are the filtered ones.
+        Where the estimate allows for `serial` correlation, the rows are the filtered ones. With a
+        family, the figures are those of the fit itself, averaged over the responses.
 
         Returns
         -------
@@ -342,8 +395,10 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             ``leverage``, ``residual_distance`` (the size of the row's studentized residuals,
             about 1 for a typical row) and ``cooks_distance``.
         """
-        covariance = self._covariance("influence")
         rows = self._fitted_rows("get_influence()")
+        if self.options.family is not None:
+            return pd.DataFrame(score_tests.influence(self.estimate, rows.block), rows.index)
+        covariance = self._covariance("influence")
         if self.options.serial and not self.serial:
             assert self._detail.unfiltered is not None
             covariance = covariance.with_residuals_of(self._detail.unfiltered)
@@ -368,8 +423,16 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         -------
         DataFrame
             Indexed by the rank under the null hypothesis, with the statistic and its ``pvalue``.
-            The first rank that is not rejected is the test's estimate.
+            The first rank that is not rejected is the test's estimate. With a family, the tests
+            are by random signs, and end at rank 20 or just past that of the fit.
         """
+        if self.options.family is not None:
+            rng = np.random.default_rng(self.options.seed)
+            most = max(MOST_AXES, self.rank + 1)
+            tests = score_tests.rank_tests(
+                self._training("rank_test()").numbers, self.options, most, 999, rng
+            )
+            return pd.DataFrame(tests, columns=score_tests.Test._fields).rename_axis("rank")
         if self.cov_type == "cluster" and 0 < self._detail.clusters < passes.FEWEST_CLUSTERS:
             raise ValueError(f"rank_test() needs at least {passes.FEWEST_CLUSTERS} clusters.")
         table = pd.DataFrame(rank_tests(self._projection("rank_test()"), self.options.scaling))
@@ -384,6 +447,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         progress: bool = True,
     ) -> pd.DataFrame:
         """Permutation tests of the full-rank least-squares fit, with vegan's F statistics.
+
+        With a family they are score tests by random signs, with a ``statistic`` in place of F.
 
         Parameters
         ----------
@@ -405,6 +470,18 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             It prints with the name of the test and any terms left out, from ``attrs["notes"]``.
         """
         check_choice("by", by, (None, "terms", "margin", "axis"))
+        if self.options.family is not None:
+            if strata is not None:
+                raise ValueError("With a family, put the strata in Condition() or in groups=.")
+            return score_table(
+                block=self._fitted_rows("anova()").block,
+                coding=self.design["predictors"],
+                rank=self.rank,
+                options=replace(self.options, progress=progress),
+                by=by,
+                flips=check_integer("permutations", permutations, 1),
+                rng=np.random.default_rng(seed_of(random_state)),
+            )
         projection = self._projection("anova()")
         rows = self._as_modelled(self._fitted_rows("anova()"))
         if not projection.df:
@@ -431,6 +508,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         DataFrame
             Indexed by rule, with its ``rank`` and a ``threshold`` that gives that rank.
         """
+        self._reject_family("compare_ranks()", "Call rank_test(), or compare the fits' aic.")
         modelled = self._projection("compare_ranks()")
         rows = None if self.rows is None else self._modelled("compare_ranks()")
         options = replace(self.options, progress=progress)
@@ -438,7 +516,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         return pd.DataFrame(list(verdicts.values()), pd.Index(list(verdicts), name="rule"))
 
     def _scheme(self, problem: resampling.Problem) -> Scheme:
-        if self._detail.holes:
+        if self._detail.holes or self.options.family is not None:
             return super()._scheme(problem)
         return Scheme(bootstrap_draw(self.estimate, problem))
 
@@ -496,3 +574,11 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         """
         rows = self._training("plot_triplot()").in_memory("plot_triplot()")
         return triplot(self, rows, components, labels, ax)
+
+
+def _probabilities(estimate: Estimate[RegressionDetail], block: Block) -> Array:
+    assert estimate.family is not None
+    family = estimate.family.distribution
+    chances = family.probabilities(block, estimate.predict(block), estimate.averaged_over(block))
+    sizes = np.where(family.are("binomial"), 2, family.sizes)
+    return chances[:, np.arange(chances.shape[2]) < sizes[:, None]]

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from tracereg.arguments import check_integer
-from tracereg.core.rows import weighted
+from tracereg.core.rows import Block, weighted
 from tracereg.data.rows import MemoryRows
 from tracereg.formula.coding import Coding
+from tracereg.inference.score_tests import link_derivatives
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array, divide_or_zero
 from tracereg.linalg.columns import Columns, Product
+from tracereg.linalg.grams import weighted_grams
 from tracereg.linalg.lowrank import left_singular
 from tracereg.report.plots import canvas, ordination, regression
 
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 def residual_plot(results: RegressionResults, rows: MemoryRows, kind: str, ax: Axes | None) -> Axes:
     if kind == "leverage":
         return regression.leverage(results.get_influence(), ax)
+    if results.options.family is not None:
+        return _quantile_residual_plot(results, kind, ax)
     resid = weighted(results.resid.to_numpy(), rows.block.weights)
     sizes = np.sqrt(np.nanmean(resid**2, axis=0))
     resid = resid / np.where(sizes > 0, sizes, np.nan)
@@ -37,6 +41,21 @@ def residual_plot(results: RegressionResults, rows: MemoryRows, kind: str, ax: A
     return regression.against_fitted(fitted, resid, ax)
 
 
+def _quantile_residual_plot(results: RegressionResults, kind: str, ax: Axes | None) -> Axes:
+    """A category's residuals stand against its first link."""
+    assert results.options.family is not None
+    resid = results.quantile_residuals().to_numpy()
+    if kind == "qq":
+        ax = regression.normal_quantiles(resid, ax)
+    else:
+        counts = results.options.family.link_counts
+        links = results.predict(which="link").to_numpy()[:, np.cumsum(counts) - counts]
+        ax = regression.against_fitted(links, resid, ax)
+        ax.set_xlabel("Linear predictor")
+    ax.set_ylabel("Quantile residual")
+    return ax
+
+
 def triplot(
     results: RegressionResults,
     rows: MemoryRows,
@@ -46,7 +65,7 @@ def triplot(
 ) -> Axes:
     if not results.rank:
         return canvas.say(canvas.axes(ax), "Rank 0: there are no components to plot.")
-    plane = _plane(results, components)
+    plane = _plane(results, rows.block, components)
     unit = plane.scores.std(axis=0) + np.finfo(float).tiny
     points = plane.points / unit
     predictors = _predictors(
@@ -72,15 +91,24 @@ class _Plane(NamedTuple):
     titles: list[str]
 
 
-def _plane(results: RegressionResults, components: tuple[int, int]) -> _Plane:
+def _plane(results: RegressionResults, block: Block, components: tuple[int, int]) -> _Plane:
     if len(components) != 2:
         raise ValueError(f"components must be two numbers, not {components!r}.")
     deviations = results.estimate.detail.shares.deviations
     units = np.where((deviations > 0) & bool(results.options.scaling), deviations, 1.0)
-    resid = np.nan_to_num(results.resid.to_numpy()) / units
     scores = results.scores.to_numpy()
-    loadings = results.loadings.to_numpy() / units[:, None]
-    points = scores + resid @ np.linalg.pinv(loadings).T
+    if results.options.family is None:
+        resid = np.nan_to_num(results.resid.to_numpy()) / units
+        loadings = results.loadings.to_numpy() / units[:, None]
+        points = scores + resid @ np.linalg.pinv(loadings).T
+    else:
+        # One scoring step from each row's fitted place, held back by the spread of the scores.
+        score, information = link_derivatives(results.estimate, block)
+        loadings = results.loadings.to_numpy()
+        precisions = weighted_grams(loadings, information.T) + np.diag(1 / scores.var(axis=0))
+        points = scores + np.linalg.solve(precisions, (score @ loadings)[..., None])[..., 0]
+        loadings = loadings / deviations[:, None]
+        resid = divide_or_zero(score, np.sqrt(information * information.mean(axis=0))) / deviations
     titles = [f"Component {n} ({x:.1%})" for n, x in results.rsquared_by_component.items()]
     if results.rank == 1:
         left, values = left_singular(resid)
@@ -89,7 +117,7 @@ def _plane(results: RegressionResults, components: tuple[int, int]) -> _Plane:
         loadings = np.c_[loadings, resid.T @ left[:, 0] / (values[0] or 1)]
         unexplained = 1 - results.rsquared - results.rsquared_condition
         share = unexplained * values[0] ** 2 / (values @ values or 1)
-        titles.append(f"Residual component 1 ({share:.1%})")
+        titles.append("Residual component 1" + f" ({share:.1%})" * (results.options.family is None))
     axes = [check_integer("A component", x, 1, len(titles)) - 1 for x in components]
     return _Plane(scores[:, axes], points[:, axes], loadings[:, axes], [titles[x] for x in axes])
 

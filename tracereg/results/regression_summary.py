@@ -31,8 +31,10 @@ def describe(results: RegressionResults) -> summary.Description:
         sigma_source = f"on {detail.noise_df:,} df"
     else:
         sigma_source = "(held-out error)" if detail.folds else "(beyond the cut)"
+    has_family = results.options.family is not None
     adjusted = "" if detail.covariance is None else f" (adjusted {results.rsquared_adj:.3f})"
     label = "Mean R2" if results.options.scaling else "R2"
+    label = "Deviance explained" if has_family else label
     coefficients = _coefficients(results)
     notes = [*_rank_notes(results), *_response_notes(results)]
     if isinstance(coefficients, Section) and detail.covariance is not None:
@@ -43,21 +45,27 @@ def describe(results: RegressionResults) -> summary.Description:
         fit=[Line(label, f"{results.rsquared:z.3f}{adjusted}")],
         full_rank=len(results.estimate.selection.singular_values),
         sigma_source=sigma_source,
-        parts=[*_noise(results), *_by_response(results), coefficients],
+        parts=[
+            *(_shrinkage(results) if has_family else _noise(results)),
+            *_by_response(results),
+            coefficients,
+        ],
         notes=notes,
     )
 
 
 def _data_facts(results: RegressionResults) -> Iterator[Line]:
     detail = results.estimate.detail
-    predictors, responses = results.design.shape
+    predictors = len(results.design.row_labels)
+    responses = len(results.design.names("response"))
     holes = f" ({detail.holes:,} cells missing)" if detail.holes else ""
     yield Line("Responses", f"{responses:,}{holes}")
     spanned = f" (span {detail.span:,})" if detail.span < predictors else ""
     yield Line("Predictors", f"{predictors:,}{spanned}")
     if "covariates" in results.design:
         count = len(results.design.names("covariates"))
-        yield Line("Conditions", f"{count:,} (R2 {results.rsquared_condition:.3f})")
+        share = "deviance" if results.options.family else "R2"
+        yield Line("Conditions", f"{count:,} ({share} {results.rsquared_condition:.3f})")
     if results.cov_type == "cluster" and detail.clusters:
         yield Line("Clusters", f"{detail.clusters:,}")
     if results.options.scaling:
@@ -88,6 +96,15 @@ def _noise(results: RegressionResults) -> Iterator[Line]:
         yield Line("Std. errors", kinds.get(options.cov_type, f"robust ({options.cov_type})"))
 
 
+def _shrinkage(results: RegressionResults) -> Iterator[Line]:
+    """What a fit with a family says in place of its noise."""
+    if not results.ridge:
+        yield Line("Shrinkage", "a learned prior" if results.options.shrinks else "none")
+    kinds = {"auto": "allow for correlated responses", "cluster": "clustered"}
+    if results.cov_type != "nonrobust" and results.estimate.detail.has_errors:
+        yield Line("Std. errors", kinds.get(results.cov_type, f"robust ({results.cov_type})"))
+
+
 def _error_notes(results: RegressionResults) -> Iterator[str]:
     covariance = results.estimate.detail.covariance
     if covariance is not None and covariance.doubt is not None:
@@ -99,20 +116,21 @@ def _error_notes(results: RegressionResults) -> Iterator[str]:
 
 def _by_response(results: RegressionResults) -> Iterator[Line]:
     shares = results.estimate.detail.shares.by_response
-    names = results.design.column_labels
-    if not results.rank or len(shares) < 2:
+    names = results.design.names("response")
+    if not results.rank or len(shares) < 2 or np.isnan(shares).all():
         return
     low, high = (
         f"{shares[position]:.2f} ({shorten(str(names[int(position)]), 12)})"
         for position in (np.nanargmin(shares), np.nanargmax(shares))
     )
-    yield Line("R2 by response", f"min {low}, median {np.nanmedian(shares):.2f}, max {high}")
+    label = "By response" if results.options.family else "R2 by response"
+    yield Line(label, f"min {low}, median {np.nanmedian(shares):.2f}, max {high}")
 
 
 def _coefficients(results: RegressionResults) -> Section | Line:
     predictors, responses = results.design.shape
     terms = len(results.estimate.coefficients.values) + predictors
-    has_errors = results.estimate.detail.covariance is not None
+    has_errors = results.estimate.detail.has_errors
     if 0 < terms * responses <= MAX_COEFFICIENT_ROWS:
         return summary.coefficients(results, has_errors)
     more = ".coef_table()" if has_errors else ".bootstrap()"
@@ -127,7 +145,7 @@ def _rank_notes(results: RegressionResults) -> Iterator[str]:
     if options.needs_evidence:
         chosen = "the rank and a ridge penalty" if options.ridge == "auto" else "the rank"
         yield f"No residual degrees of freedom: cross-validation chose {chosen}. R2 flatters."
-    elif not detail.ridge and not detail.holes and detail.span > max(results.df_resid / 5, 5):
+    elif detail.covariance and detail.span > max(results.df_resid / 5, 5):
         yield "The predictors are many for the rows: ridge='auto' should predict better."
     if options.fixed_rank is not None:
         return
@@ -135,7 +153,7 @@ def _rank_notes(results: RegressionResults) -> Iterator[str]:
         pvalue = "< 0.001" if detail.overall_pvalue < 0.001 else f"= {detail.overall_pvalue:.3f}"
         test = "" if np.isnan(detail.overall_pvalue) else f" Test of all predictors: p {pvalue}."
         yield f"Rank 0: no component stands clear of the noise, but weak ones may be there.{test}"
-    elif results.rank == len(results.estimate.selection.singular_values) > 1 and not detail.ridge:
+    elif results.rank == len(results.singular_values) > 1 and not (detail.ridge or options.family):
         yield "The rank is the highest possible, so this is least squares."
 
 
@@ -144,7 +162,7 @@ def _response_notes(results: RegressionResults) -> Iterator[str]:
     responses = results.design.column_labels
     if not deviations.all():
         yield f"Constant responses: {summary.names(responses[deviations == 0])}."
-    if results.options.scaling or not deviations.any():
+    if results.options.scaling or results.options.family or not deviations.any():
         return
     ratio = deviations.max() / np.quantile(deviations[deviations > 0], 0.5, method="lower")
     if ratio > _UNEQUAL:

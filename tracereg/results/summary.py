@@ -15,6 +15,7 @@ from tracereg.data.rows import Labelled, MemoryRows
 from tracereg.report import Line, Report, Section, coefficient_section, number, spectrum_section
 from tracereg.report.text import shorten
 from tracereg.results.base import Results
+from tracereg.results.families import family_lines, overdispersion_notes, pearson_ratio, range_notes
 from tracereg.results.labelling import flat, term_index
 
 # Of these figures, the first that is known stands beside the singular values.
@@ -23,6 +24,7 @@ _EVIDENCE: dict[Figure, str] = {
     "cv_error": "CV error",
     "log_evidence": "Log evidence",
     "criterion": "Criterion",
+    "pvalue": "P-value",
 }
 
 
@@ -49,18 +51,29 @@ def report(results: Results[D, Labelled], own: Description) -> Report:
         Line("Rank", f"{results.rank} of {own.full_rank:,}"),
         Line("Chosen by", selection.chosen_by),
     ]
-    if np.isfinite(results.sigma):
+    family = results.estimate.family
+    parts = list(own.parts)
+    of_family: list[str] = []
+    if family is not None:
+        df = results._sample_size - results._df_mean
+        about = (family, results.options, results._used, df)
+        parts[:0] = family_lines(*about, results.design["response"])
+        of_family += overdispersion_notes(pearson_ratio(*about))
+        if np.isfinite(results.noise_level):
+            facts.append(Line("Noise level", number(results.noise_level)))
+    elif np.isfinite(results.sigma):
         source = own.sigma_source if results.options.sigma is None else "(given)"
         facts.append(Line("Noise sigma", f"{number(results.sigma)} {source}".strip()))
         facts.append(Line("Noise level", number(results.noise_level)))
-    parts = list(own.parts)
     if own.shows_spectrum and len(selection.singular_values):
-        parts.insert(0, _spectrum(selection))
+        parts.insert(0, _spectrum(selection, "Deviance" if family else "R2 added"))
     notes = chain(
         shortcomings(status),
         _outlier_notes(results),
         _rank_notes(results),
         _aliasing_notes(results),
+        of_family,
+        range_notes(status.out_of_range),
         own.notes,
     )
     return Report(
@@ -73,7 +86,7 @@ def report(results: Results[D, Labelled], own: Description) -> Report:
     )
 
 
-def _spectrum(selection: Selection) -> Section:
+def _spectrum(selection: Selection, share_label: str) -> Section:
     figures = selection.figures
     known = [name for name in _EVIDENCE if name in figures and np.isfinite(figures[name][1:]).any()]
     return spectrum_section(
@@ -81,6 +94,7 @@ def _spectrum(selection: Selection) -> Section:
         rank=selection.rank,
         columns={_EVIDENCE[name]: figures[name][1:] for name in known[:1]},
         shares=np.diff(figures["rsquared"][1:], prepend=0) if "rsquared" in figures else None,
+        share_label=share_label,
         cut_label="threshold" if "threshold" in known else f"rank {selection.rank}",
     )
 
@@ -96,6 +110,7 @@ def method_lines(results: Results[D, Labelled]) -> list[Line]:
 
 
 def rsquared_line(results: Results[D, Labelled], label: str = "R2") -> Line:
+    label = "Deviance explained" if results.options.family else label
     return Line(label, "undefined" if np.isnan(results.rsquared) else f"{results.rsquared:z.3f}")
 
 

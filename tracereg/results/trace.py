@@ -21,6 +21,7 @@ from tracereg.results import summary
 from tracereg.results.base import Results
 from tracereg.results.prediction import Prediction
 from tracereg.solvers.matrices import solver as matrices
+from tracereg.solvers.reweighted import with_families
 from tracereg.solvers.subsets import solver as subsets
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ _MOST_LISTED = 10
 
 
 def trace_solver(is_diagonal: bool) -> Solver[TraceDetail]:
-    return subsets.fit if is_diagonal else matrices.fit
+    return with_families(subsets.fit if is_diagonal else matrices.fit)
 
 
 class TraceResults(Results[TraceDetail, pd.Series]):
@@ -56,7 +57,9 @@ class TraceResults(Results[TraceDetail, pd.Series]):
             raise ValueError("coefficients belongs to structure='diagonal'. Use .matrix.")
         return pd.Series(self.estimate.detail.entries(self.estimate.matrix), self.design.row_labels)
 
-    def predict(self, new: UserData = None, exog: UserData = None) -> pd.Series:
+    def predict(
+        self, new: UserData = None, exog: UserData = None, *, which: str = "mean"
+    ) -> pd.Series:
         """Predict the response, with NaN where a predictor is missing.
 
         Parameters
@@ -66,8 +69,10 @@ class TraceResults(Results[TraceDetail, pd.Series]):
             which they were fitted. By default, the training rows.
         exog : array or DataFrame, optional
             The covariates of a model that was made from arrays.
+        which : {"mean", "link"}
+            With a family, the scale of the responses or that of the linear predictor.
         """
-        return self.fittedvalues if new is None else self._predict(self._new_rows(new, exog))
+        return self._predict(None if new is None else self._new_rows(new, exog), which)
 
     def get_prediction(
         self, new: UserData = None, exog: UserData = None, weights: UserData = None

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
+from functools import partial
 
 from tracereg.core.estimate import Estimate
 from tracereg.core.options import Options
-from tracereg.core.rows import Rows
+from tracereg.core.rows import Block, Rows
 from tracereg.core.solver import WorkingRule
 from tracereg.estimates.table import TableDetail
 from tracereg.linalg.threads import serial_blas
+from tracereg.solvers.cells import filling
 from tracereg.solvers.cells.cells import Cells
 from tracereg.solvers.cells.limits import with_limits
 from tracereg.solvers.cells.solver import fit_cells
 from tracereg.solvers.dependence.fills import with_dependence
+from tracereg.solvers.reweighted import extended, with_families
 
 # Only the products with a dense table of more cells than this gain from BLAS's own threads.
 _LARGE_TABLE = 300_000
@@ -23,8 +26,23 @@ def fit(
     rows: Rows, working: WorkingRule, options: Options, start: Estimate[TableDetail] | None = None
 ) -> Estimate[TableDetail]:
     block = rows.in_memory("MatrixCompletion")
+    return with_limits(with_families(_gaussian)(block, working, options, start), block, options)
+
+
+def _gaussian(
+    rows: Rows, working: WorkingRule, options: Options, start: Estimate[TableDetail] | None = None
+) -> Estimate[TableDetail]:
+    block = rows.in_memory("MatrixCompletion")
     cells = Cells.of(block, working(block))
     is_large = cells.grid.dense and block.shape[0] * block.shape[1] > _LARGE_TABLE
     with nullcontext() if is_large or options.is_spectral else serial_blas():
         estimate = fit_cells(cells, options, None if start is None else start.matrix)
-        return with_limits(with_dependence(estimate, cells, options), block, options)
+        return with_dependence(estimate, cells, options)
+
+
+def for_new_rows(
+    estimate: Estimate[TableDetail], block: Block, options: Options
+) -> Estimate[TableDetail]:
+    """The same columns with the rows of this block, each fitted to its own cells alone."""
+    extend = partial(filling.for_new_rows, estimate, block)
+    return extended(extend, block, block, estimate, options)

@@ -17,16 +17,21 @@ from tracereg.core.estimate import (
     D,
     Estimate,
     Factors,
+    FamilyFit,
     Limits,
     Noise,
+    OutOfRange,
     Selection,
     Status,
     VarianceFunction,
 )
+from tracereg.core.families.distribution import Distribution
 from tracereg.core.options import Options
 from tracereg.core.rows import Block, Split
 from tracereg.data.rows import MemoryRows
 from tracereg.data.time import Lag
+from tracereg.estimates.categories import Category
+from tracereg.estimates.glm import Coordinates, Posterior
 from tracereg.estimates.least_squares import Basis, Covariance, Doubt
 from tracereg.estimates.regression import RegressionDetail, Shares
 from tracereg.estimates.table import Dependence, RowModel, Side, TableDetail, Treatment
@@ -35,6 +40,7 @@ from tracereg.estimates.trace import MatrixCovariance, TraceDetail
 from tracereg.formula.coding import Coding, Piece
 from tracereg.formula.design import Design
 from tracereg.formula.expression import Expression
+from tracereg.formula.mixed import Levelled, Mixture
 from tracereg.formula.namespace import Reference
 from tracereg.linalg.columns import Columns, Product
 from tracereg.linalg.projection import Layout, Projection, RowProducts
@@ -63,10 +69,15 @@ SCHEMA = {
         Options,
         "rank threshold sigma method shrink maxiter tol mu row_cov column_cov scaling ridge folds "
         "one_se seed cov_type learned serial filters_estimate run_length robust "
-        "needs_evidence effects bounds ordered correlated row_order column_order",
+        "family needs_evidence effects bounds ordered correlated row_order column_order",
     ),
     # The design. A reference's path, and an expression's code and states, are run at prediction.
-    "design": Record(Design, "formula intercept codings unnamed row_labels column_labels lags"),
+    "design": Record(
+        Design, "formula intercept codings unnamed row_labels column_labels lags per_trial mixture"
+    ),
+    "mixture": Record(Mixture, "columns dtypes levelled"),
+    "levelled": Record(Levelled, "levels category is_coded"),
+    "category": Record(Category, "start is_ordered counts codes calibration"),
     "lag": Record(Lag, "column steps by"),
     "coding": Record(
         Coding, "kind variables names pieces expressions optional levels terms widths"
@@ -76,7 +87,7 @@ SCHEMA = {
     "reference": Record(Reference, "name path"),
     # The estimate.
     "estimate": Record(
-        Estimate, "matrix coefficients aliased selection noise status detail limits"
+        Estimate, "matrix coefficients aliased selection noise status detail limits family"
     ),
     "factors": Record(Factors, "left right"),
     "coefficients": Record(Coefficients, "values cov df"),
@@ -86,12 +97,19 @@ SCHEMA = {
     "noise": Record(Noise, "sigma df_resid by_column by_row by_cell by_design"),
     "variance_function": Record(VarianceFunction, "columns knots signs weights constant"),
     "status": Record(
-        Status, "nobs rsquared dropped log_likelihood converged iterations capped set_aside"
+        Status,
+        "nobs rsquared dropped log_likelihood converged iterations capped set_aside unbounded "
+        "out_of_range",
+    ),
+    "out_of_range": Record(OutOfRange, "kind share"),
+    "family_fit": Record(FamilyFit, "distribution deviances null_deviances pearson averages"),
+    "distribution": Record(
+        Distribution, "names dispersions is_given scores cuts centres units has_trials unit_weight"
     ),
     # The training rows, unless they were removed.
     "rows": Record(
         MemoryRows,
-        "block index given kept dropped row_labels column_labels unobserved treated fitted",
+        "block index given kept dropped row_labels column_labels unobserved treated fitted values",
     ),
     "block": Record(
         Block,
@@ -106,12 +124,14 @@ SCHEMA = {
         RegressionDetail,
         "centre level covariate_weights span responses unpenalised holes noise_df ridge "
         "penalties shrinkage folds shares covariance projection robust_variances clusters "
-        "spans_constant overall_pvalue unfiltered",
+        "spans_constant overall_pvalue unfiltered posterior is_wide",
     ),
     "shares": Record(Shares, "by_covariates by_response of_responses of_predictors deviations"),
     "covariance": Record(
         Covariance, "basis weights loadings noise full response_mean doubt shift row_covariance"
     ),
+    "posterior": Record(Posterior, "coordinates links covariances df used_df"),
+    "coordinates": Record(Coordinates, "intercept centre transform"),
     "doubt": Record(Doubt, "share direction"),
     "basis": Record(Basis, "unit centre kept triangle scores"),
     "projection": Record(
@@ -125,7 +145,7 @@ SCHEMA = {
     "table": Record(
         TableDetail,
         "rows columns centre scale covariate_centre row_counts column_counts distinct "
-        "rsquared_within dependence treatment",
+        "rsquared_within dependence treatment categories",
     ),
     "dependence": Record(Dependence, "rows_ordered columns_ordered kind means variances row_model"),
     "treatment": Record(Treatment, "effect cells units left_out"),

@@ -11,9 +11,9 @@ import numpy as np
 from tracereg.arguments import check_size
 from tracereg.core.estimate import Estimate
 from tracereg.core.rows import Block
-from tracereg.core.solver import Working, as_observed
+from tracereg.core.solver import Working
 from tracereg.estimates.table import UNSEEN, Side, TableDetail
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.columns import Columns, chunks
 from tracereg.linalg.packed import PackedGaussians, unpack
 from tracereg.solvers.cells.cells import Cells
@@ -24,10 +24,10 @@ TableEstimate: TypeAlias = Estimate[TableDetail]
 USE_PREDICT = "Ask predict() for the cells that you need."
 
 
-def for_new_rows(estimate: TableEstimate, block: Block) -> TableEstimate:
+def for_new_rows(estimate: TableEstimate, block: Block, working: Working) -> TableEstimate:
     """The same columns with the rows of this block, each fitted to its own cells alone."""
     detail = estimate.detail
-    cells = Cells.of(block, as_observed(block))
+    cells = Cells.of(block, working)
     grid = cells.grid
     values = cells.value - detail.covariate_part(estimate.coefficients, cells.positions())
     standardised = (values - detail.centre[grid.column]) / detail.scale[grid.column]
@@ -69,12 +69,15 @@ def sampler(estimate: TableEstimate, rng: np.random.Generator) -> Callable[[Bloc
     drawn = replace(estimate, detail=drawn_detail, coefficients=coefficients, noise=noise)
 
     def observe(cells: Block) -> Array:
-        variances = drawn.noise.variances(cells)
+        variances = drawn.noise.variances(cells) * (estimate.family is None)
         # Between blocks, all that the factors could add counts as noise.
         apart = detail.between_blocks(cells)
         if len(apart):
             variances[apart] += np.asarray(drawn.variances(cells.take(apart)))
-        return drawn.predict(cells) + np.sqrt(variances) * rng.standard_normal(variances.shape)
+        values = drawn.predict(cells) + np.sqrt(variances) * rng.standard_normal(variances.shape)
+        if estimate.family is None:
+            return values
+        return estimate.family.distribution.drawn(cells, values, rng)
 
     return observe
 
@@ -156,6 +159,16 @@ def _holes_among(given: Block, table: Array) -> Block:
             "data, with a missing response, or ask predict() for the cells that you need."
         )
     return holes
+
+
+def holes_in_column(observed: Block, unobserved: Block | None, rows: Indices, column: int) -> Block:
+    """Those in these rows, with their covariates if the model has any."""
+    if unobserved is None:
+        return Block.of_cells(observed.shape, rows, np.full(len(rows), column))
+    own = np.flatnonzero(unobserved.column_codes == column)
+    position = np.zeros(observed.shape[0], np.intp)
+    position[unobserved.row_codes[own]] = own
+    return unobserved.take(position[rows])
 
 
 def holes_with_covariates(observed: Block, unobserved: Block | None) -> Block | None:

@@ -81,7 +81,10 @@ class Solution:
         effects = EFFECTS[options.effects]
         within = within_regression(cells, effects)
         values = without_covariates(cells, within, within.coefficients)
-        table = Table(cells, column_units(cells, values, effects), effects, options.scale)
+        units = column_units(cells, values, effects)
+        if options.family is not None:  # Links have one unit, however noisy a working response is.
+            units = replace(units, scale=np.full(len(units.scale), np.median(units.scale)))
+        table = Table(cells, units, effects, options.scale)
         response = Response.of(table, values)
         state = initial_state(table, response)
         for _ in range(_MOST_RANK_ZERO_SWEEPS):

@@ -19,6 +19,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from tracereg.core.estimate import Estimate, Limits
+from tracereg.core.families.distribution import Distribution
 from tracereg.core.goodness import assess
 from tracereg.core.options import Options
 from tracereg.core.rows import Block
@@ -43,6 +44,11 @@ def with_limits(
     if options.bounds is None:
         return estimate
     values = block.response.array()[:, 0]
+    if estimate.family is not None:
+        of_family = _of_families(estimate.family.distribution, block.column_codes, values)
+        return replace(
+            estimate, limits=Limits(*np.where(np.isnan(options.bounds), of_family, options.bounds))
+        )
     fitted = estimate.predict(block)[:, 0]
     shown = np.array([[-np.inf], [np.inf]])
     if not (options.is_spectral or is_exact(estimate)):
@@ -61,6 +67,21 @@ def with_limits(
         within = assess(values - offset, clipped - offset, block.weights, has_intercept, 1.0)
         status = replace(status, rsquared=within.rsquared)
     return replace(estimate, limits=limits, status=status)
+
+
+def _of_families(distribution: Distribution, column: Indices, values: Array) -> Array:
+    """Each family's own range. A Gaussian column among them keeps only its sign."""
+    count = len(distribution.names)
+    is_gaussian = distribution.are("gaussian")
+    has_negatives, has_positives = (
+        np.bincount(column, x, count) > 0 for x in (values < 0, values > 0)
+    )
+    low = np.where(is_gaussian & has_negatives, -np.inf, 0.0)
+    high = np.where(is_gaussian & has_negatives & ~has_positives, 0.0, np.inf)
+    high[distribution.are("binomial")] = 1.0
+    scores = distribution.scores
+    ends = np.array([scores[:, 0], np.fmax.reduce(scores, axis=1)])
+    return np.where(distribution.are("ordinal"), ends, [low, high])
 
 
 class _Cells(NamedTuple):

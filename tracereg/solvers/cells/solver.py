@@ -102,8 +102,9 @@ def _constants(cells: Cells, options: Options) -> Array:
     grid = cells.grid
     counts = grid.column_counts
     values = np.full(grid.shape[1], np.nan)
-    # Covariates move a column, and only a column effect can hold its value.
-    if cells.exog.shape[1] or not EFFECTS[options.effects].columns:
+    # Covariates move a column, and only a column effect can hold its value. A working response is
+    # constant if its outcomes were, which does not make the next one certain.
+    if cells.exog.shape[1] or not EFFECTS[options.effects].columns or options.family:
         return values
     values[grid.column] = cells.value
     is_constant = grid.column_sums(np.abs(cells.value - values[grid.column])) == 0

@@ -30,12 +30,13 @@ class Order(NamedTuple):
 
 def order_of(centred: Array, options: Options) -> Order:
     """``centred`` is the table less each column's level, with NaN in its holes."""
-    if options.ordered != "auto":
+    if options.ordered not in ("auto", "auto rows"):
         return Order(options.ordered in ("rows", "both"), options.ordered in ("columns", "both"))
     rows = _are_neighbours_closer(centred, _far(len(centred)))
     if rows and options.row_order is None:
         rows = not _were_sorted(centred)
-    return Order(rows, _are_neighbours_closer(centred.T, _far(centred.shape[1])))
+    may_be_times = options.ordered == "auto"
+    return Order(rows, may_be_times and _are_neighbours_closer(centred.T, _far(centred.shape[1])))
 
 
 def _far(count: int) -> Indices:

@@ -99,7 +99,7 @@ def assemble(
     return Estimate(
         matrix=matrix,
         coefficients=Coefficients(np.vstack([intercept, slopes]) if layout.intercept else slopes),
-        aliased=_aliased(spectrum),
+        aliased=aliased_in(projection, is_ridge=ridge is not None),
         selection=choice.selection(
             _chosen_by(options, folds, choice), spectrum.values, noise_level
         ),
@@ -125,14 +125,13 @@ def _overall_pvalue(
     return np.nan if tuning is None else tuning.global_pvalue
 
 
-def _aliased(spectrum: Spectrum) -> Aliases:
+def aliased_in(projection: Projection, is_ridge: bool) -> Aliases:
     """A ridge fit and a wide one share a coefficient among collinear predictors, and so leave out
     only those that are constant."""
-    projection = spectrum.projection
     z = projection.layout.covariates
     is_constant = projection.norms[: projection.layout.width] == 0
     tolerances = np.where(is_constant, np.inf, 0.0)
-    if spectrum.ridge is None and not projection.is_wide:
+    if not (is_ridge or projection.is_wide):
         return aliases(projection.design, projection.kept, tolerances)
     kept = projection.kept[: projection.covariate_rank]
     constants: Aliases = dict.fromkeys(np.flatnonzero(is_constant[z:]).tolist(), ())

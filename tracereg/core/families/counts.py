@@ -1,0 +1,107 @@
+"""Counts of mean μ = exp η and variance μ + αμ²: negative binomial, or Poisson at α = 0."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betaln, digamma, xlogy
+
+from tracereg.core.families.family import LARGEST_LINK, LEAST_DISPERSION, Derivatives, Steps
+from tracereg.linalg.arrays import Array
+
+# Below this α, the digamma functions in its score cancel, and the score's limit is used.
+_NEARLY_POISSON = 1e-4
+# The relative change of α over which the change of its score is measured.
+_NUDGE = 0.01
+# The observed information can be negative. At least this share of a normal variable's is used.
+_LEAST_INFORMATION = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    weights: Array
+    dispersion: Array
+
+    def link(self, mean: Array) -> Array:
+        return np.log(mean)
+
+    def mean(self, eta: Array) -> Array:
+        return np.exp(np.minimum(eta, 2 * LARGEST_LINK))
+
+    def variance(self, eta: Array) -> Array:
+        mean = self.mean(eta)
+        return mean + self.dispersion * mean**2
+
+    def observed(self, y: Array) -> Array:
+        return y
+
+    def derivatives(
+        self, y: Array, eta: Array, smoothing: Array | float, expected: bool = False
+    ) -> Derivatives:
+        mean = self.mean(eta)
+        y = y + smoothing / 2
+        damping = 1 / (1 + self.dispersion * mean)
+        weights = self.weights * damping
+        information = weights * mean
+        if not expected:
+            information *= damping * (1 + self.dispersion * y)
+        return Derivatives(weights * (y - mean), information)
+
+    def log_likelihood(self, y: Array, eta: Array) -> Array:
+        size = 1 / self._alpha
+        odds = self._alpha * self.mean(eta)
+        ways = -np.log(y + size) - betaln(size, y + 1)
+        return self.weights * (ways + xlogy(y, odds) - (y + size) * np.log1p(odds))
+
+    def deviance(self, y: Array, eta: Array) -> Array:
+        alpha = self._alpha
+        mean = self.mean(eta)
+        ratio = np.log1p(alpha * (y - mean) / (1 + alpha * mean))
+        half = xlogy(y, y) - y * eta - (y + 1 / alpha) * ratio
+        return 2 * self.weights * np.maximum(half, 0)
+
+    def steps(self, y: Array, eta: Array) -> Steps:
+        from scipy.stats import nbinom  # Slower to import than most fits are to run.
+
+        law = nbinom(1 / self._alpha, 1 / (1 + self._alpha * self.mean(eta)))
+        return Steps(law.cdf(y - 1), law.cdf(y))
+
+    def quantile(self, level: Array | float, eta: Array, variance: Array) -> Array:
+        """Of the negative binomial with the same mean and variance."""
+        from scipy.stats import nbinom
+
+        variance = np.minimum(variance, LARGEST_LINK / 2)
+        alpha = np.maximum((1 + self.dispersion) * np.exp(variance) - 1, _NEARLY_POISSON**2)
+        return nbinom.ppf(level, 1 / alpha, 1 / (1 + alpha * self.mean(eta + variance / 2)))
+
+    def excess(self, eta: Array) -> Array:
+        """What α multiplies in the variance over the Poisson's."""
+        return self.mean(eta)
+
+    def by_dispersion(self, y: Array, eta: Array, leverage: Array | float) -> Derivatives:
+        """Of the likelihood, with Cox and Reid's allowance for the fitted means."""
+        mean = self.mean(eta)
+        alpha = np.broadcast_to(self.dispersion, y.shape)
+        excess = mean / (1 + alpha * mean)
+        score = _alpha_score(y, mean, alpha)
+        step = _NUDGE * np.maximum(alpha, _NEARLY_POISSON / 2)
+        change = (score - _alpha_score(y, mean, alpha + step)) / step
+        information = _LEAST_INFORMATION * excess**2 / 2 + (1 - _LEAST_INFORMATION) * change
+        score = self.weights * score + (self.weights > 0) * leverage * excess / 2
+        return Derivatives(score, self.weights * information)
+
+    @property
+    def _alpha(self) -> Array:
+        return np.maximum(self.dispersion, LEAST_DISPERSION)
+
+
+def _alpha_score(y: Array, mean: Array, alpha: Array) -> Array:
+    size = 1 / np.maximum(alpha, _NEARLY_POISSON)
+    spread = 1 + alpha * mean
+    gammas = np.zeros(y.shape)
+    seen = y > 0
+    gammas[seen] = digamma(y[seen] + size[seen]) - digamma(size[seen])
+    exact = size**2 * (np.log1p(alpha * mean) - gammas) + size * (y - mean) / spread
+    limit = ((y - mean) ** 2 / spread - y) / (2 * spread)
+    return np.where(alpha > _NEARLY_POISSON, exact, limit)
