@@ -6,7 +6,8 @@ so a category makes no rank by itself. Rare levels share a code.
 
 The table's model predicts those numbers, which moves the log odds of each code by a *score*, to
 first order. A multinomial regression on the scores turns them into probabilities, as in Platt's
-scaling.
+scaling. For the table's own holes it also has the *votes* of the most similar rows, which know what
+no straight line does: curves, clusters and repeated units.
 """
 
 from __future__ import annotations
@@ -18,18 +19,23 @@ import numpy as np
 from scipy.special import softmax
 
 from tracereg.core.families.family import quantile_in
-from tracereg.linalg.arrays import Array, Indices, divide_or_zero
+from tracereg.linalg.arrays import Array, Indices, divide_or_zero, row_squares
+from tracereg.linalg.columns import chunks
 
 # Other levels share one code, as little could be learned about them.
 _FEWEST_CELLS = 3
 _MOST_CODES = 30
+# Set on the development tables of benchmarks.mixed_tables. The k-th nearest has the weight 1 / k.
+_NEIGHBOURS = 15
+_MOST_VOTERS = 2000
 
 
 @dataclass(frozen=True, eq=False)
 class Category:
     """``start`` is its first column in the coded table. ``counts`` and ``codes`` are by level.
 
-    ``calibration`` has the intercept and the slope for each code, once they are learned.
+    ``calibration`` has each code's intercept above its slope on the scores, once they are learned.
+    ``with_votes`` has the same and a slope on the votes, unless the table is too wide for those.
     """
 
     start: int
@@ -37,6 +43,7 @@ class Category:
     counts: Indices
     codes: Indices
     calibration: Array | None = None
+    with_votes: Array | None = None
 
     @classmethod
     def of(cls, start: int, counts: Indices, is_ordered: bool) -> Category:
@@ -73,21 +80,50 @@ class Category:
         centred = self.numbers - mean
         return divide_or_zero(numbers - mean, self.shares @ centred**2) @ centred.T
 
-    def code_probabilities(self, scores: Array, calibration: Array) -> Array:
-        intercepts, slopes = calibration
-        return softmax(np.log(self.shares) + intercepts + slopes * scores, axis=1)
+    def votes(self, table: Array, codes: Indices, rows: Indices) -> Array:
+        """The log of each code's share among the neighbours of these rows, over its share in all.
 
-    def probabilities(self, numbers: Array) -> Array:
-        """Of each level, from the predicted numbers of some cells."""
-        assert self.calibration is not None
-        chances = self.code_probabilities(self.scores(numbers), self.calibration)
+        ``table`` is coded and has no holes. ``codes`` are -1 where this category had one.
+        """
+        voters = np.flatnonzero(codes >= 0)
+        voters = voters[:: 1 + len(voters) // _MOST_VOTERS]
+        ballots = np.eye(len(self.shares))[codes[voters]]
+        others = np.nan_to_num(np.delete(table, self.columns, axis=1))
+        others = divide_or_zero(others - others[voters].mean(axis=0), others[voters].std(axis=0))
+        # A column counts in the squared distance by its correlation ratio with the category.
+        by_code = divide_or_zero(ballots.T @ others[voters], ballots.sum(axis=0)[:, None])
+        others *= (self.shares @ by_code**2) ** 0.25
+
+        weights = 1 / np.arange(1, min(_NEIGHBOURS, len(voters)) + 1)
+        tallies = np.empty((len(rows), len(self.shares)))
+        for part in chunks(len(rows), len(voters)):
+            distances = row_squares(others[voters]) - 2 * others[rows[part]] @ others[voters].T
+            near = np.argpartition(distances, len(weights) - 1, axis=1)[:, : len(weights)]
+            near = np.take_along_axis(near, np.take_along_axis(distances, near, 1).argsort(1), 1)
+            tallies[part] = weights @ ballots[near]
+        return np.log((tallies / self.shares + 0.5) / (weights.sum() + 0.5))
+
+    def code_probabilities(self, features: list[Array], calibration: Array) -> Array:
+        moves = np.einsum("fnk,fk->nk", np.array(features), calibration[1:])
+        return softmax(np.log(self.shares) + calibration[0] + moves, axis=1)
+
+    def probabilities(self, table: Array, rows: Indices, codes: Indices | None) -> Array:
+        """Of each level in these rows of the filled table. The other rows vote with ``codes``."""
+        features = [self.scores(table[rows, self.columns])]
+        calibration = self.calibration
+        if codes is not None and self.with_votes is not None:
+            features.append(self.votes(table, codes, rows))
+            calibration = self.with_votes
+        assert calibration is not None
+        chances = self.code_probabilities(features, calibration)
         within_code = self.counts / np.bincount(self.codes, self.counts)[self.codes]
         return chances[:, self.codes] * within_code
 
-    def codes_of(self, numbers: Array) -> Indices:
-        """Of observed cells."""
-        distances = np.sum(self.numbers**2, axis=1) - 2 * numbers @ self.numbers.T
-        return np.argmin(distances, axis=1)
+    def codes_in(self, observed: Array) -> Indices:
+        """In a coded table with NaN in its holes, which get -1."""
+        numbers = observed[:, self.columns]
+        distances = row_squares(self.numbers) - 2 * np.nan_to_num(numbers) @ self.numbers.T
+        return np.where(np.isnan(numbers[:, 0]), -1, np.argmin(distances, axis=1))
 
     def drawn(self, probabilities: Array, uniforms: Array, rng: np.random.Generator) -> Indices:
         """Levels with these probabilities, in step with a uniform number for each coded column."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -13,13 +14,18 @@ from tracereg.estimates.categories import Category
 from tracereg.estimates.table import TableDetail
 from tracereg.inference.resampling import Problem, Refitter
 from tracereg.linalg.arrays import EPS, Array, Indices
-from tracereg.solvers.cells.filling import observed_table
+from tracereg.solvers.cells.filling import filled_table, observed_table
+from tracereg.solvers.dependence.layout import MOST_ENTRIES
 
 _FOLDS = 5
 # Folds are fitted until a typical category has had so many cells held out.
 _ENOUGH_CELLS = 400
+_MOST_CELLS = 5000
 # Of the prior on each intercept, and on what the slopes share.
 _SHARED_VARIANCE = 9.0
+# The prior on the slope of the votes.
+_VOTE_SLOPE = 0.3
+_VOTE_VARIANCE = 0.25
 _STEPS = 30
 _SETTLED = 1e-4
 
@@ -55,54 +61,84 @@ def calibrated(
     count = int(np.ceil(_FOLDS * min(_ENOUGH_CELLS / max(typical, 1), 1)))
     folds = [number for number in range(count) if 0 < np.sum(fold == number) < len(fold)]
     training = (Problem(block.take(np.flatnonzero(fold != x)), options) for x in folds)
-    predicted = np.full(block.shape, np.nan)
-    for number, refit in zip(
-        folds, refitter.fit_each(training, len(folds), "Calibrating"), strict=True
-    ):
-        hidden = block.take(np.flatnonzero(fold == number))
-        predicted[hidden.row, hidden.column] = refit.means(hidden)[:, 0]
+    has_votes = block.shape[1] <= MOST_ENTRIES
+    held_out: list[list[_HeldOut]] = [[] for _ in categories]
+    refits = refitter.fit_each(training, len(folds), "Calibrating")
+    for number, refit in zip(folds, refits, strict=True):
+        seen = block.take(np.flatnonzero(fold != number))
+        given = observed_table(seen)
+        filled = filled_table(seen, None, refit.means)
+        for found, category in zip(held_out, categories, strict=True):
+            codes = category.codes_in(observed)
+            voting = category.codes_in(given)
+            is_known = ~np.isnan(filled[:, category.start]) & (voting >= 0).any()
+            rows = np.flatnonzero((voting < 0) & (codes >= 0) & is_known)[:_MOST_CELLS]
+            scores = category.scores(filled[rows, category.columns])
+            votes = category.votes(filled, voting, rows) if has_votes and len(rows) else 0 * scores
+            found.append(_HeldOut(codes[rows], scores, votes))
+    return tuple(
+        _learned(x, found, has_votes) for x, found in zip(categories, held_out, strict=True)
+    )
 
-    found = []
-    for category in categories:
-        rows = ~np.isnan(predicted[:, category.columns]).any(axis=1)
-        codes = category.codes_of(observed[rows, category.columns])
-        scores = category.scores(predicted[rows, category.columns])
-        found.append(replace(category, calibration=_calibration(category, codes, scores)))
-    return tuple(found)
+
+class _HeldOut(NamedTuple):
+    codes: Indices
+    scores: Array
+    votes: Array
 
 
-def _calibration(category: Category, codes: Indices, scores: Array) -> Array:
-    """The posterior mode of each code's intercept and slope, by Newton's method.
+def _learned(category: Category, folds: list[_HeldOut], has_votes: bool) -> Category:
+    none = np.zeros((0, len(category.shares)))
+    empty = _HeldOut(np.zeros(0, np.intp), none, none)
+    codes, scores, votes = map(np.concatenate, zip(empty, *folds, strict=True))
+    return replace(
+        category,
+        calibration=_calibration(category, codes, [scores]),
+        with_votes=_calibration(category, codes, [scores, votes]) if has_votes else None,
+    )
 
-    Without data the slopes are 1. Where the codes are told apart well, discriminant analysis raises
-    all slopes together, and lowers each intercept by half the score that its own numbers have.
+
+def _calibration(category: Category, codes: Indices, features: list[Array]) -> Array:
+    """The posterior mode of each code's intercept and slopes, by Newton's method.
+
+    Without data the scores have the slope 1. Where the codes are told apart well, discriminant
+    analysis raises all their slopes together, and lowers each intercept by half the score that its
+    own numbers have. The prior allows for both.
     """
     size = len(category.shares)
+    terms = 1 + len(features)
     own_scores = category.scores(category.numbers).diagonal()
-    of_intercepts = _SHARED_VARIANCE * np.eye(size) + np.outer(own_scores, own_scores) / 4
-    of_slopes = _SHARED_VARIANCE + np.eye(size)
-    precision = np.linalg.inv(block_diag(of_intercepts, of_slopes))
-    prior_mean = np.repeat([0.0, 1.0], size)
-    design = np.hstack([np.ones(scores.shape), scores])
+    covariances = [
+        _SHARED_VARIANCE * np.eye(size) + np.outer(own_scores, own_scores) / 4,
+        _SHARED_VARIANCE + np.eye(size),
+        _VOTE_VARIANCE * (1 + np.eye(size) / size),
+    ]
+    precision = np.linalg.inv(block_diag(*covariances[:terms]))
+    prior_mean = np.repeat([0.0, 1.0, _VOTE_SLOPE][:terms], size)
+    design = np.hstack([np.ones((len(codes), size)), *features])
     events = codes[:, None] == np.arange(size)
 
+    def chances_at(values: Array) -> Array:
+        return category.code_probabilities(features, values.reshape(terms, size))
+
     def log_posterior(values: Array) -> float:
-        chances = category.code_probabilities(scores, values.reshape(2, size))[events]
         away = values - prior_mean
-        return float(np.log(chances + EPS**2).sum() - away @ precision @ away / 2)
+        return float(
+            np.log(chances_at(values)[events] + EPS**2).sum() - away @ precision @ away / 2
+        )
 
     values: Array = prior_mean
     for _ in range(_STEPS):
-        chances = category.code_probabilities(scores, values.reshape(2, size))
-        gradient = np.sum(design * np.tile(events - chances, 2), axis=0)
+        chances = chances_at(values)
+        gradient = np.sum(design * np.tile(events - chances, terms), axis=0)
         gradient -= precision @ (values - prior_mean)
-        weighted = design * np.tile(chances, 2)
-        information = (weighted.T @ design) * np.tile(np.eye(size), (2, 2)) - weighted.T @ weighted
-        step = np.linalg.solve(information + precision, gradient)
+        weighted = design * np.tile(chances, terms)
+        information = (weighted.T @ design) * np.tile(np.eye(size), (terms, terms))
+        step = np.linalg.solve(information - weighted.T @ weighted + precision, gradient)
         if step @ gradient < _SETTLED:
             break
         before = log_posterior(values)
         while log_posterior(values + step) < before:
             step /= 2
         values = values + step
-    return values.reshape(2, size)
+    return values.reshape(terms, size)

@@ -212,14 +212,14 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
     def _own_rows(self, what: str) -> Filled:
         cells = self._cells_and_holes(what)
         means = filling.filled_table(cells.block, cells.unobserved, self.estimate.means)
-        return Filled(self.design, self.estimate, cells, means)
+        return Filled(self.design, self.estimate, cells, means, together=True)
 
     def _new_rows(self, new_rows: UserData, exog: UserData = None) -> Filled:
         self._require_posterior("Filling new rows")
         rows = read_table_rows(self.design, new_rows, exog)
         estimate = solver.for_new_rows(self.estimate, rows.block, self.options)
         means = self._revised(rows, estimate.means, self._refilling(rows, rng=None))
-        return Filled(self.design, estimate, rows, means)
+        return Filled(self.design, estimate, rows, means, together=False)
 
     def _refilling(
         self, rows: MemoryRows, rng: np.random.Generator | None

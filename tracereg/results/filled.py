@@ -24,12 +24,16 @@ SPARE_DRAWS = 10
 
 @dataclass(frozen=True, eq=False)
 class Filled:
-    """``means`` is the coded table of these ``rows`` with the ``estimate``'s means in its holes."""
+    """``means`` is the coded table of these ``rows`` with the ``estimate``'s means in its holes.
+
+    New rows are filled one by one, and so are not ``together``.
+    """
 
     design: Design
     estimate: Estimate[TableDetail]
     rows: MemoryRows
     means: Array
+    together: bool
 
     @cached_property
     def given(self) -> Array:
@@ -81,7 +85,9 @@ class Filled:
         """Of a column's levels, in rows where it has holes."""
         if position in self._categories:
             category = self._categories[position]
-            return category.probabilities(self.means[rows, category.columns])
+            levels = np.nan_to_num(self.given[:, position], nan=-1).astype(np.intp)
+            codes = np.append(category.codes, -1)[levels] if self.together and len(rows) else None
+            return category.probabilities(self.means, rows, codes)
         if self._family_of(position) == "binomial":
             successes = self.means[rows, self._starts[position]]
             return np.column_stack([1 - successes, successes])

@@ -77,7 +77,7 @@ SCHEMA = {
     ),
     "mixture": Record(Mixture, "columns dtypes levelled"),
     "levelled": Record(Levelled, "levels category is_coded"),
-    "category": Record(Category, "start is_ordered counts codes calibration"),
+    "category": Record(Category, "start is_ordered counts codes calibration with_votes"),
     "lag": Record(Lag, "column steps by"),
     "coding": Record(
         Coding, "kind variables names pieces expressions optional levels terms widths"
