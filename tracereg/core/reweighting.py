@@ -35,14 +35,22 @@ class Reweighted(NamedTuple, Generic[S]):
 
 
 def reweight(
-    advance: Callable[[S, float], Round[S]], state: S, options: Options, tolerance: float
+    advance: Callable[[S, float], Round[S]],
+    state: S,
+    options: Options,
+    tolerance: float,
+    floor: float = 0.0,
 ) -> Reweighted[S]:
-    """``advance`` takes one round, and goes the given share of the way to its solution."""
+    """``advance`` takes one round, and goes the given share of the way to its solution.
+
+    A solver that stops at a tolerance of its own, or learns its priors, can leave a change that
+    never vanishes. So one that is below the ``floor``, and has ceased to fall, counts as none.
+    """
     step = 1.0
     last_change = np.inf
     for iteration in track(iter(range(1, options.maxiter + 1)), "Reweighting", options.progress):
         state, change = advance(state, step)
-        if change <= tolerance:
+        if change <= tolerance or last_change <= change <= floor:
             return Reweighted(state, converged=True, iterations=iteration)
         step = min(step * _RECOVERY, 1.0) if change < last_change else max(step / 2, _SHORTEST_STEP)
         last_change = change

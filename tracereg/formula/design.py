@@ -173,6 +173,14 @@ class Design:
             )
         return np.equal(values, 1)
 
+    def check_trials(self, roles: Collection[Role]) -> None:
+        """For new rows that bring their responses."""
+        if self.per_trial and "weights" not in roles:
+            raise ValueError(
+                "New counts need their trials. Give trials= as the name of a column in a formula's "
+                "data, or fit these rows with the others."
+            )
+
     def _label_name(self, role: Role) -> str:
         return "task" if role in self.unnamed else self[role].variables[0]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from tracereg.data.values import (
 from tracereg.data.wide import is_sparse, numbers_of, read_wide, wrapped_table
 from tracereg.estimates.categories import Category
 from tracereg.formula.survey import MAX_LEVELS, in_order
-from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.columns import Columns
 
 # With fewer cells, a column whose values all differ may well be a category.
@@ -42,6 +43,12 @@ class Levelled(NamedTuple):
     levels: list[Hashable]
     category: Category
     is_coded: bool
+
+    def positions(self, column: pd.Series) -> tuple[Indices, Mask]:
+        """Of a column's values among the levels, or -1; and which values are of no known level."""
+        found = Factorized.of(column)
+        codes = found.recoded(list(map(as_level, self.levels))).codes
+        return codes, (codes < 0) & (found.codes >= 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,17 +126,22 @@ class Mixture:
         if len(plain):
             values[:, plain] = numbers_of(Table(table.frame.iloc[:, plain]))
         for position, own in self.levelled.items():
-            found = Factorized.of(table.frame.iloc[:, position])
-            codes = found.recoded(list(map(as_level, own.levels))).codes
-            is_new = (codes < 0) & (found.codes >= 0)
+            column = table.frame.iloc[:, position]
+            codes, is_new = own.positions(column)
             if is_new.any():
                 raise ValueError(
                     f"Column {self.columns[position]!r} has the level "
-                    f"{found.levels[found.codes[is_new.argmax()]]!r}, which the model has not "
-                    f"seen. Its levels are {listing(map(repr, own.levels))}."
+                    f"{column[is_new].tolist()[0]!r}, which the model has not seen. "
+                    f"Its levels are {listing(map(repr, own.levels))}."
                 )
             values[:, position] = np.where(codes < 0, np.nan, codes)
         return values
+
+    def new_levels(self, frame: pd.DataFrame) -> Mask:
+        is_new = np.zeros(frame.shape, bool)
+        for position, own in self.levelled.items():
+            is_new[:, position] = own.positions(frame.iloc[:, position])[1]
+        return is_new
 
     def encoded(self, values: Array, index: pd.Index) -> pd.DataFrame:
         numbers = np.repeat(values, self.widths, axis=1)
@@ -166,8 +178,8 @@ def read_table(
     table: UserData, weights: UserData, exog: UserData, missing: str, families: Families
 ) -> tuple[MemoryRows, Mixture | None]:
     """The cells of a wide table, coded if it has categories."""
-    if families.per_trial and np.ndim(weights) == 0 and not is_sparse(weights):
-        weights = np.broadcast_to(weights, np.shape(table))
+    if families.per_trial and isinstance(weights, Real):
+        weights = np.broadcast_to(float(weights), np.shape(table))
     wrapped = None if is_sparse(table) else wrapped_table(table, "table")
     mixture = None
     if wrapped is not None:

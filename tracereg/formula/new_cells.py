@@ -11,7 +11,7 @@ from tracereg.arguments import listing
 from tracereg.data.containers import as_table, is_frame, one_row
 from tracereg.data.labels import axis_name
 from tracereg.data.rows import MemoryRows
-from tracereg.data.table import key_of
+from tracereg.data.table import Role, key_of
 from tracereg.data.types import UserData
 from tracereg.data.wide import in_columns, read_wide, wrapped_table
 from tracereg.formula.design import Design
@@ -75,7 +75,11 @@ def read_table_rows(design: Design, data: UserData, exog: UserData) -> MemoryRow
     """New rows in the known columns: a wide table, or long data for the formula."""
     known = design.column_labels
     if design.formula is not None and _is_long(design, data):
-        rows = read_by_name(design, data, ["response", *PREDICTING]).in_memory("transform()")
+        roles: list[Role] = ["response", *PREDICTING]
+        if design.per_trial and "weights" not in design.unnamed:
+            roles.append("weights")
+        design.check_trials(roles)
+        rows = read_by_name(design, data, roles).in_memory("transform()")
         unseen = rows.unseen("column", known)
         if len(unseen):
             raise ValueError(
@@ -83,8 +87,7 @@ def read_table_rows(design: Design, data: UserData, exog: UserData) -> MemoryRow
                 "Leave it out."
             )
         return rows.located("column", known)
-    if design.per_trial:
-        raise ValueError("New rows of counts would need their trials. Fit them with the others.")
+    design.check_trials([])
     if design.mixture is not None:
         table = wrapped_table(in_columns(data, design.mixture.columns), "table")
         values = design.mixture.values(table)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -57,6 +58,10 @@ def read_formula(
     table = FrameSource(data).header() if is_dask(data) else as_table(data)
     frames = {} if is_dask(data) else response_frames(formula, table, namespace)
     table = joined(table, frames)
+    if families.per_trial and isinstance(weights, Real):
+        if is_dask(data):
+            raise TypeError("With a Dask frame, trials must be given as the name of a column.")
+        weights = np.full(len(table), weights)
     weights_column = [key_of(weights)] if names_a_column(weights) else []
     try:
         parsed = parse(
@@ -83,8 +88,6 @@ def read_formula(
     table = with_lags(table, parsed.lags)
     tables = dict.fromkeys(parts, table)
     if has_weights_apart:
-        if families.per_trial and np.ndim(weights) == 0:
-            weights = np.full(len(table), weights)
         aligned = align({"data": table, "weights": _weights(weights).table()})["weights"]
         tables["weights"] = Table(aligned.frame.set_axis(table.index))
         parts["weights"] = Part("numbers", aligned.keys)
@@ -103,7 +106,7 @@ def read_arrays(
     if not isinstance(intercept, bool | np.bool_):
         raise TypeError(f"intercept must be True or False, not {intercept!r}.")
     weights = families.weights(weights)
-    if families.per_trial and np.ndim(weights) == 0:
+    if families.per_trial and isinstance(weights, Real):
         weights = np.full(len(arguments["response"].value), weights)
     everything: dict[Role, Argument] = {**arguments, "weights": _weights(weights)}
     given = {role: x for role, x in everything.items() if x.value is not None}

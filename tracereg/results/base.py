@@ -25,6 +25,7 @@ from tracereg.data.containers import weights_for
 from tracereg.data.rows import Labelled, LabelledRows, MemoryRows
 from tracereg.data.types import UserData
 from tracereg.formula.design import Design
+from tracereg.formula.outcomes import check_outcomes
 from tracereg.inference import resampling
 from tracereg.inference.predictive import Predictive
 from tracereg.inference.resampling import Problem, Refitter
@@ -433,6 +434,10 @@ class Results(ABC, Generic[D, Labelled]):
             self.design.names("response"), self._HAS_ONE_RESPONSE
         )
         return rows.map(partial(labeller.on_complete_rows, compute))
+
+    def _check_outcomes(self, new: MemoryRows) -> None:
+        if self.options.family is not None:
+            check_outcomes(self.options.family, new.block, self._variables, self.design)
 
     def _family_fit(self, what: str) -> FamilyFit:
         if self.estimate.family is None:

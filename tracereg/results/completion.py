@@ -217,6 +217,7 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
     def _new_rows(self, new_rows: UserData, exog: UserData = None) -> Filled:
         self._require_posterior("Filling new rows")
         rows = read_table_rows(self.design, new_rows, exog)
+        self._check_outcomes(rows)
         estimate = solver.for_new_rows(self.estimate, rows.block, self.options)
         means = self._revised(rows, estimate.means, self._refilling(rows, rng=None))
         return Filled(self.design, estimate, rows, means, together=False)

@@ -79,7 +79,7 @@ def _dispersions(fit: FamilyFit, options: Options, used: slice, df_resid: float)
     are_counts = distribution.are(*COUNTS)[used] & is_set
     are_shares = distribution.are("binomial")[used] & is_set
     if are_counts.any():
-        yield f"variance = mean + a mean^2, with a {_typical(dispersions[are_counts])}"
+        yield f"variance = mean + alpha mean^2, alpha {_typical(dispersions[are_counts])}"
     if are_shares.any():
         yield f"correlation of trials {_typical(dispersions[are_shares])}"
     if distribution.are("gaussian")[used].any():
@@ -91,7 +91,7 @@ def _dispersions(fit: FamilyFit, options: Options, used: slice, df_resid: float)
 def _typical(values: Array) -> str:
     if np.ptp(values) < 0.005:
         return f"{np.median(values):.2f}"
-    return f"{np.median(values):.2f} (median; {values.min():.2f} to {values.max():.2f})"
+    return f"{np.median(values):.2f} (from {values.min():.2f} to {values.max():.2f})"
 
 
 def pearson_ratio(fit: FamilyFit, options: Options, used: slice, df_resid: float) -> float:

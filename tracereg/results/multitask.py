@@ -191,7 +191,9 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
         roles: list[Role] = ["response", *PREDICTING]
         if "weights" not in self.design.unnamed:
             roles.append("weights")
+        self.design.check_trials(roles)
         rows = read_new(self.design, new, others, roles).in_memory("with_tasks()")
+        self._check_outcomes(rows)
         found = rows.labels("column")
         known = found[found.isin(self.design.column_labels)]
         if found.empty or len(known):

@@ -45,7 +45,7 @@ class Description:
 def report(results: Results[D, Labelled], own: Description) -> Report:
     status = results.estimate.status
     selection = results.estimate.selection
-    weighted = ", weighted" if "weights" in results.design else ""
+    weighted = ", weighted" * ("weights" in results.design and not results.design.per_trial)
     observations = Line("Observations", f"{status.nobs:,} ({status.dropped:,} dropped{weighted})")
     facts = [
         Line("Rank", f"{results.rank} of {own.full_rank:,}"),

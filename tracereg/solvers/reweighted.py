@@ -24,8 +24,10 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from tracereg.core.estimate import D, Estimate, FamilyFit, Selection
+from tracereg.core.families.counts import Counts
 from tracereg.core.families.deviance import constant_links, fit_sums, null_deviances
 from tracereg.core.families.distribution import (
+    COUNTS,
     MOST_LINK_VARIANCE,
     Distribution,
     Part,
@@ -52,6 +54,7 @@ from tracereg.linalg.columns import Columns
 # The typical change of a link, in its standard errors, as multiples of ``tol``.
 _SHRUNK = 10.0
 _EXACT = 1e-2
+_FLOOR = 5.0
 _LONGEST_MOVE = 3.0
 _LEAST_WEIGHT = 1e-12
 _ROUNDS_WITHOUT_FIT = 6
@@ -151,7 +154,7 @@ def _fit(
         return solver(rows, working, options, start)
     block = rows.in_memory("A model of one response")
     totals = Totals.of(block, options.family)
-    smoothing = (1 + block.covariates.width) / len(block) * options.shrinks
+    smoothing = options.shrinks / len(block)
     gaussian = replace(options, sigma=1.0, progress=False).low_rank_only()
 
     def advance(state: _State[D], step: float) -> Round[_State[D]]:
@@ -167,10 +170,9 @@ def _fit(
         change = max(change, of_shapes)
         return Round(_State(links, estimate, ranks, held), change if is_settled else max(change, 1))
 
-    first = _State(_without_fit(block, totals, options), start)
-    found = reweight(
-        advance, first, options, (_SHRUNK if options.shrinks else _EXACT) * options.tol
-    )
+    first = _State(_half_signal(_without_fit(block, totals, options), block, options), start)
+    tolerance = (_SHRUNK if options.shrinks else _EXACT) * options.tol
+    found = reweight(advance, first, options, tolerance, floor=_FLOOR * tolerance)
     estimate = found.state.estimate
     assert estimate is not None
     if found.state.held is not None:
@@ -195,7 +197,7 @@ def _held(selection: Selection, ranks: tuple[int, ...], options: Options) -> Sel
 
 
 def _without_fit(block: Block, totals: Totals, options: Options) -> Links:
-    """A constant for each variable. All else is dispersion, so that no rank is made of that."""
+    """A constant for each variable, with the dispersions and cuts that suit it."""
     assert options.family is not None
     distribution = options.family
     are_gaussian = distribution.are("gaussian")
@@ -212,6 +214,24 @@ def _without_fit(block: Block, totals: Totals, options: Options) -> Links:
     for _ in range(_ROUNDS_WITHOUT_FIT):
         links = links.with_better_shapes(block, np.zeros(len(block)), options, 0.0, 1.0).state
     return links
+
+
+def _half_signal(links: Links, block: Block, options: Options) -> Links:
+    """Counts start at their own likeliest rates, and with half of their dispersion.
+
+    About a constant, the quadratic sees them on their own scale, where a few large ones hide all
+    that they share. A fit from there can end with its signal taken for dispersion.
+    """
+    distribution = links.distribution
+    means = links.means.copy()
+    for part in distribution.parts(block):
+        if isinstance(part.family, Counts):
+            alpha = part.family.dispersion
+            expected = part.family.mean(means[part.cells])
+            means[part.cells] += np.log1p(alpha * part.y) - np.log1p(alpha * expected)
+    is_halved = are_learned(distribution, options) & distribution.are(*COUNTS)
+    dispersions = distribution.dispersions / (1 + is_halved)
+    return Links(replace(distribution, dispersions=dispersions), means)
 
 
 def _assessed(

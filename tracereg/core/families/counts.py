@@ -14,8 +14,8 @@ from tracereg.linalg.arrays import Array
 _NEARLY_POISSON = 1e-4
 # The relative change of α over which the change of its score is measured.
 _NUDGE = 0.01
-# The observed information can be negative. At least this share of a normal variable's is used.
-_LEAST_INFORMATION = 0.1
+# The observed information can be negative, so this share of a rough expected one is mixed in.
+_EXPECTED_SHARE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Counts:
     def deviance(self, y: Array, eta: Array) -> Array:
         alpha = self._alpha
         mean = self.mean(eta)
-        ratio = np.log1p(alpha * (y - mean) / (1 + alpha * mean))
+        ratio = np.log1p(alpha * y) - np.log1p(alpha * mean)
         half = xlogy(y, y) - y * eta - (y + 1 / alpha) * ratio
         return 2 * self.weights * np.maximum(half, 0)
 
@@ -87,9 +87,11 @@ class Counts:
         score = _alpha_score(y, mean, alpha)
         step = _NUDGE * np.maximum(alpha, _NEARLY_POISSON / 2)
         change = (score - _alpha_score(y, mean, alpha + step)) / step
-        information = _LEAST_INFORMATION * excess**2 / 2 + (1 - _LEAST_INFORMATION) * change
-        score = self.weights * score + (self.weights > 0) * leverage * excess / 2
-        return Derivatives(score, self.weights * information)
+        of_fit = (self.weights > 0) * leverage * excess / 2
+        observed = self.weights * change + of_fit * excess
+        expected = self.weights * excess**2 / (2 + 2 * alpha)
+        information = _EXPECTED_SHARE * expected + (1 - _EXPECTED_SHARE) * observed
+        return Derivatives(self.weights * score + of_fit, information)
 
     @property
     def _alpha(self) -> Array:

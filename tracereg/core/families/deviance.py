@@ -18,6 +18,7 @@ from tracereg.linalg.arrays import EPS, Array, divide_or_zero
 _MOST_STEPS = 50
 _LONGEST_STEP = 3.0
 _SETTLED = 1e-9
+_ROUNDING = 1e-7
 # A mean within exp(−20) of the end of its range.
 _END = 20.0
 
@@ -50,7 +51,10 @@ def constant_links(links: Array, block: Block) -> Array:
 
 
 def null_deviances(rows: Rows, distribution: Distribution, totals: Totals) -> Array:
-    """Of each variable at its best constant, with the offset and the dispersions of the fit."""
+    """Of each variable at its best constant, with the offset and the dispersions of the fit.
+
+    That of a variable with only one outcome is 0, though no finite constant reaches it.
+    """
     distribution, links = start_from(totals, distribution, smoothing=EPS**0.5)
     # An offset, or weights that depend on the mean, leave the constants to be found by Newton.
     for _ in range(_MOST_STEPS):
@@ -61,7 +65,7 @@ def null_deviances(rows: Rows, distribution: Distribution, totals: Totals) -> Ar
         if moves @ score <= _SETTLED * (1 + deviances.sum()):
             break
         links = links + np.repeat(moves, distribution.link_counts)
-    return deviances
+    return np.where(deviances > _ROUNDING * (1 + totals.cells), deviances, 0.0)
 
 
 def _null_sums(distribution: Distribution, links: Array, block: Block) -> Array:

@@ -73,19 +73,26 @@ class Ordinal:
     def derivatives(
         self, y: Array, eta: Array, smoothing: Array | float, expected: bool = False
     ) -> Derivatives:
-        """The information is the observed one, as in R's polr."""
-        binary = self._binary(self._counts(y, smoothing), eta)
-        return Derivatives(-binary.score.sum(axis=-1), binary.information.sum(axis=-1))
+        found = self.by_cuts(y, eta, smoothing, expected)
+        # Raising η is lowering all cuts.
+        return Derivatives(-found.score.sum(axis=-1), found.through_eta.sum(axis=-1))
 
-    def by_cuts(self, y: Array, eta: Array, smoothing: Array | float) -> CutDerivatives:
-        counts = self._counts(y, smoothing)
-        binary = self._binary(counts, eta)
+    def by_cuts(
+        self, y: Array, eta: Array, smoothing: Array | float, expected: bool = False
+    ) -> CutDerivatives:
+        counts = self.weights[..., None] * indicators(y, self.scores.shape[-1], smoothing)
+        below = expit(np.clip(self.cuts - eta[..., None], -LARGEST_LINK, LARGEST_LINK))
         odds = 1 / np.expm1(np.minimum(np.diff(self.cuts), LARGEST_LINK))
+        score = counts[..., :-1] - (counts[..., :-1] + counts[..., 1:]) * below
         widening = counts[..., 1:-1] * odds
+        score[..., 1:] += widening
+        score[..., :-1] -= widening
+        if expected:
+            counts = self.weights[..., None] * np.diff(below, prepend=0, append=1)
         return CutDerivatives(
-            score=binary.score - np.diff(widening, prepend=0, append=0),
-            through_eta=binary.information,
-            of_gaps=widening * (1 + odds),
+            score=score,
+            through_eta=(counts[..., :-1] + counts[..., 1:]) * below * (1 - below),
+            of_gaps=counts[..., 1:-1] * odds * (1 + odds),
         )
 
     def log_likelihood(self, y: Array, eta: Array) -> Array:
@@ -100,15 +107,6 @@ class Ordinal:
     def quantile(self, level: Array | float, eta: Array, variance: Array) -> Array:
         codes = quantile_in(averaged(self.probabilities, eta, variance), level)
         return np.where(np.isnan(codes), np.nan, self.observed(np.nan_to_num(codes)))
-
-    def _counts(self, y: Array, smoothing: Array | float) -> Array:
-        return self.weights[..., None] * indicators(y, self.scores.shape[-1], smoothing)
-
-    def _binary(self, counts: Array, eta: Array) -> Derivatives:
-        """By each cut, for the levels on its two sides."""
-        below = expit(np.clip(self.cuts - eta[..., None], -LARGEST_LINK, LARGEST_LINK))
-        adjacent = counts[..., :-1] + counts[..., 1:]
-        return Derivatives(counts[..., :-1] - adjacent * below, adjacent * below * (1 - below))
 
     def _log_probabilities(self, eta: Array) -> Array:
         distances = self.cuts - eta[..., None]

@@ -25,6 +25,8 @@ from tracereg.linalg.arrays import EPS, Array, Mask, divide_or_zero
 # The most that one step changes the logarithm of a parameter.
 _LONGEST_STEP = 1.0
 _MOST_CORRELATION = 0.99
+# The mean of an exponential prior on the typical α. Without it, all zeros make α infinite.
+_USUAL_ALPHA = 10.0
 
 
 def are_learned(distribution: Distribution, options: Options) -> Mask:
@@ -75,6 +77,8 @@ def with_better_dispersions(
         score, information, cells, excess = sums[:, variables]
         if not excess.sum() > 0:
             continue
+        if options.shrinks and group.name in COUNTS:
+            score = score - 1 / (_USUAL_ALPHA * len(variables))
         # The logarithm is that of the variance in a typical cell, which is finite at 0.
         origin = cells.sum() / excess.sum()
         size = dispersions[variables] + origin
@@ -112,7 +116,9 @@ def better_cuts(
     if count == 1:
         return cuts
     terms = averaged(
-        lambda x: np.concatenate(family.by_cuts(part.y, x, smoothing), -1), eta, variance
+        lambda x: np.concatenate(family.by_cuts(part.y, x, smoothing, expected=True), -1),
+        eta,
+        variance,
     )
     score, through_eta, of_gaps = np.split(part.sums(terms), [count, 2 * count], axis=1)
 

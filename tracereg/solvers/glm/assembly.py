@@ -26,9 +26,6 @@ from tracereg.solvers.glm.solver import Solution, solve
 from tracereg.solvers.glm.space import Space
 from tracereg.solvers.projection.assembly import aliased_in
 
-# A response whose deviance about a constant is less than this for each row is constant.
-_ROUNDING = 1e-7
-
 
 @serial_blas()
 def fit(rows: Rows, options: Options) -> Estimate[RegressionDetail]:
@@ -48,7 +45,7 @@ def fit(rows: Rows, options: Options) -> Estimate[RegressionDetail]:
     rsquared = share_explained(deviances.sum(), null.sum()) - share_explained(
         before.sum(), null.sum()
     )
-    by_response = (before - deviances) / np.where(null > _ROUNDING * space.count, null, np.nan)
+    by_response = (before - deviances) / np.where(null > 0, null, np.nan)
     parts = _shares_of_components(quadratic, components)
     by_rank = np.full(len(solution.selection.singular_values) + 1, np.nan)
     by_rank[: len(parts) + 1] = rsquared * np.cumsum(np.r_[0, parts])

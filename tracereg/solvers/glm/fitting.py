@@ -29,6 +29,8 @@ from tracereg.solvers.glm.tangent import Slopes, Tangent
 # The steps on each quadratic, which cost less than a pass over long data.
 _STEPS_PER_ROUND = 2
 _MOST_RETREATS = 8
+# Priors that switch between their limits can keep up a change of this many times ``tol``.
+_FLOOR = 20.0
 # With this many rows for each coordinate, the leverages are taken as 0.
 _ROWS_FOR_NO_LEVERAGE = 200
 
@@ -89,18 +91,18 @@ class Problem:
         """Under these options, which may not be those that it was found with."""
         learns = are_learned(self.family, self.options)
         dispersions = np.where(learns, point.distribution.dispersions, self.family.dispersions)
-        made_up = self.space.own * self.options.shrinks
         return replace(
             point,
             distribution=replace(point.distribution, dispersions=dispersions),
-            smoothing=made_up / np.maximum(self.totals.cells, 1),
+            smoothing=self.options.shrinks / np.maximum(self.totals.cells, 1),
             learns=learns,
             covariances=point.covariances if self.options.shrinks else None,
         )
 
     def converged(self, point: Point, slopes: Slopes, tolerance: float) -> Fit:
         start = Fit(self._adopted(point), slopes)
-        found = reweight(self._round, start, self.options, tolerance)
+        floor = _FLOOR * self.options.tol * self.options.shrinks
+        found = reweight(self._round, start, self.options, tolerance, floor)
         return replace(found.state, converged=found.converged, iterations=found.iterations)
 
     def quadratic(self, point: Point, units: Units | None = None) -> Quadratic:

@@ -102,7 +102,6 @@ class Sums:
 
 
 def sums_at(rows: Rows, point: Point, units: Units | None = None) -> list[GroupSums]:
-    """With ``units``, the information is the expected one, as standard errors have it."""
     return rows.reduce(in_chunks(partial(_block_sums, point, units)), add).groups
 
 
@@ -137,7 +136,9 @@ def _group_sums(
     count, m = part.group.links.shape
     size = m * x.shape[1]
     smoothing = point.smoothing[part.variable]
-    score, weights = part.family.derivatives(part.y, eta, smoothing, expected=units is not None)
+    # Standard errors have the expected information in R's glm, and the observed one in its polr.
+    is_expected = units is not None and part.group.name != "ordinal"
+    score, weights = part.family.derivatives(part.y, eta, smoothing, is_expected)
     score = score.reshape(len(x), count, m)
     weights = weights.reshape(len(x), count, m, m)
     gradient = (score.reshape(len(x), count * m).T @ x).reshape(count, size)
