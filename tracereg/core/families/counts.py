@@ -82,7 +82,7 @@ class Counts:
     def by_dispersion(self, y: Array, eta: Array, leverage: Array | float) -> Derivatives:
         """Of the likelihood, with Cox and Reid's allowance for the fitted means."""
         mean = self.mean(eta)
-        alpha = np.broadcast_to(self.dispersion, y.shape)
+        alpha = self.dispersion
         excess = mean / (1 + alpha * mean)
         score = _alpha_score(y, mean, alpha)
         step = _NUDGE * np.maximum(alpha, _NEARLY_POISSON / 2)
@@ -99,11 +99,18 @@ class Counts:
 
 
 def _alpha_score(y: Array, mean: Array, alpha: Array) -> Array:
-    size = 1 / np.maximum(alpha, _NEARLY_POISSON)
     spread = 1 + alpha * mean
-    gammas = np.zeros(y.shape)
-    seen = y > 0
-    gammas[seen] = digamma(y[seen] + size[seen]) - digamma(size[seen])
-    exact = size**2 * (np.log1p(alpha * mean) - gammas) + size * (y - mean) / spread
-    limit = ((y - mean) ** 2 / spread - y) / (2 * spread)
-    return np.where(alpha > _NEARLY_POISSON, exact, limit)
+    is_exact = alpha > _NEARLY_POISSON
+    limit = 0.0 if is_exact.all() else ((y - mean) ** 2 / spread - y) / (2 * spread)
+    size = 1 / np.maximum(alpha, _NEARLY_POISSON)
+    exact = size**2 * (np.log1p(alpha * mean) - _digamma_gain(y, size)) + size * (y - mean) / spread
+    return np.where(is_exact, exact, limit)
+
+
+def _digamma_gain(y: Array, size: Array) -> Array:
+    """ψ(size + y) − ψ(size). Small counts in long columns are looked up."""
+    most = int(y.max(initial=0)) + 1
+    if len(size) > 1 or 2 * most > len(y):
+        return digamma(size + y) - digamma(size)
+    table = digamma(size + np.arange(most + 1)[:, None]) - digamma(size)
+    return np.take_along_axis(table, np.rint(y).astype(np.intp), axis=0)

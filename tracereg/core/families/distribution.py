@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -122,11 +122,7 @@ class Distribution:
         return np.count_nonzero(~np.isnan(self.scores), axis=1)
 
     def are(self, *names: str) -> Mask:
-        return np.isin(self._names, names)
-
-    @cached_property
-    def _names(self) -> np.ndarray:
-        return np.array(self.names)
+        return _among(self.names, names)
 
     @cached_property
     def link_counts(self) -> Indices:
@@ -138,18 +134,7 @@ class Distribution:
 
     @cached_property
     def groups(self) -> list[Group]:
-        def positions(counts: Indices, variables: Indices) -> Indices:
-            starts = np.cumsum(counts) - counts
-            return starts[variables, None] + np.arange(counts[variables[0]])
-
-        groups = []
-        for name, size in dict.fromkeys(zip(self.names, self.sizes.tolist(), strict=True)):
-            variables = np.flatnonzero(self.are(name) & (self.sizes == size))
-            links = positions(self.link_counts, variables)
-            groups.append(
-                Group(name, size, variables, links, positions(self.mean_counts, variables))
-            )
-        return groups
+        return _groups(self.names, tuple(self.sizes.tolist()))
 
     def parts(self, block: Block) -> Iterator[Part]:
         """A block without responses has zeros for them."""
@@ -283,7 +268,7 @@ class Distribution:
         is_level = self.are("categorical")[old]
         return replace(
             self,
-            names=tuple(np.where(is_level, "binomial", self._names[old]).tolist()),
+            names=tuple(np.where(is_level, "binomial", np.array(self.names)[old]).tolist()),
             dispersions=self.dispersions[old],
             is_given=self.is_given[old],
             scores=np.where(is_level[:, None], np.nan, self.scores[old]),
@@ -291,6 +276,33 @@ class Distribution:
             centres=self.centres[old],
             units=self.units[old],
         )
+
+
+# Each round of a fit makes new distributions of the same families, and asks these again.
+
+
+@lru_cache(maxsize=32)
+def _among(names: tuple[str, ...], wanted: tuple[str, ...]) -> Mask:
+    mask = np.isin(names, wanted)
+    mask.flags.writeable = False
+    return mask
+
+
+@lru_cache(maxsize=8)
+def _groups(names: tuple[str, ...], sizes: tuple[int, ...]) -> list[Group]:
+    is_categorical = _among(names, ("categorical",))
+    mean_counts = np.where(is_categorical, sizes, 1)
+
+    def positions(counts: Indices, variables: Indices) -> Indices:
+        starts = np.cumsum(counts) - counts
+        return starts[variables, None] + np.arange(counts[variables[0]])
+
+    groups = []
+    for name, size in dict.fromkeys(zip(names, sizes, strict=True)):
+        variables = np.flatnonzero(_among(names, (name,)) & np.equal(sizes, size))
+        links = positions(mean_counts - is_categorical, variables)
+        groups.append(Group(name, size, variables, links, positions(mean_counts, variables)))
+    return groups
 
 
 def with_one_link(part: Part) -> Family:

@@ -31,11 +31,10 @@ _USUAL_ALPHA = 10.0
 
 def are_learned(distribution: Distribution, options: Options) -> Mask:
     """Whose dispersions are. Maximum likelihood, and ``sigma=1``, keep a family's own variance."""
-    is_free = distribution.are("gaussian", "negbin")
+    free = ["gaussian", "negbin"]
     if options.shrinks and options.sigma is None:
-        is_free |= distribution.are("poisson")
-        is_free |= distribution.are("binomial") & distribution.has_trials
-    return is_free & ~distribution.is_given
+        free += ["poisson"] + ["binomial"] * distribution.has_trials
+    return distribution.are(*free) & ~distribution.is_given
 
 
 def with_first_dispersions(

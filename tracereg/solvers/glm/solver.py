@@ -52,9 +52,11 @@ _CLEAR = 2.0
 _ROUGH = 30.0
 _SHRUNK = 3.0
 _EXACT = 1e-3
-# More rows or clusters are pooled into so many units for the signs. A sandwich keeps as many as
-# fit in the given number of entries.
-_UNITS = 256
+# More rows or clusters are pooled into a number of units in this range, as far as their gradients
+# fit in so many entries. A sandwich that was asked for may take more.
+_FEWEST_UNITS = 100
+_MOST_UNITS = 256
+_UNIT_ENTRIES = 1_000_000
 _SANDWICH_ENTRIES = 10_000_000
 _FLIPS_FOR_NOISE_LEVEL = 40
 _LEVERAGE_POWERS = {"auto": 0.5, "HC2": 0.5, "HC3": 1.0}
@@ -67,7 +69,7 @@ def problem_of(rows: Rows, options: Options) -> Problem:
     width = space.coordinates.width
     remedy = "Use fewer predictors or responses."
     check_size(int(links @ links), 4 * width**2, "The information of the responses", remedy)
-    check_size(int(links.sum()), 2 * _UNITS * width, "The gradients of the rows", remedy)
+    check_size(int(links.sum()), 4 * _FEWEST_UNITS * width, "The gradients of the rows", remedy)
     return Problem(rows, space, Totals.of(rows, options.family), options)
 
 
@@ -100,11 +102,16 @@ def pilot_of(problem: Problem) -> Pilot:
     return Pilot(fit, metric, values, float(np.sqrt(noise.mean())))
 
 
+def _most_units(fit: Fit) -> int:
+    affordable = _UNIT_ENTRIES // max(fit.point.coefficients.size, 1)
+    return int(np.clip(affordable, _FEWEST_UNITS, _MOST_UNITS))
+
+
 def with_units(problem: Problem, fit: Fit) -> Quadratic:
     """The quadratic at a fit, for the signs."""
     clusters = problem.rows.group_count("clusters")
     are_clusters = clusters >= FEWEST_CLUSTERS
-    count = min(clusters if are_clusters else problem.space.count, _UNITS)
+    count = min(clusters if are_clusters else problem.space.count, _most_units(fit))
     return problem.quadratic(fit.point, Units(count, _LEVERAGE_POWERS["auto"], are_clusters))
 
 
@@ -229,12 +236,13 @@ def correlations(rows: Rows, options: Options) -> Array:
 def errors_of(problem: Problem, fit: Fit, cov_type: str, doubt: float) -> tuple[Errors, float]:
     clusters = problem.rows.group_count("clusters") * (cov_type == "cluster")
     count = clusters or problem.space.count
-    most = max(_SANDWICH_ENTRIES // max(fit.point.coefficients.size, 1), _UNITS)
-    count = min(count, {"nonrobust": 1, "auto": _UNITS}.get(cov_type, most))
+    most = max(_SANDWICH_ENTRIES // max(fit.point.coefficients.size, 1), _FEWEST_UNITS)
+    count = min(count, {"nonrobust": 1, "auto": _most_units(fit)}.get(cov_type, most))
     point = fit.point
     if cov_type in ("HC2", "HC3"):
         assert fit.tangent is not None
-        point = replace(point, covariances=Errors(fit.tangent, "nonrobust").by_variable())
+        model = Errors(Tangent.of(fit.tangent.quadratic, fit.slopes), "nonrobust")
+        point = replace(point, covariances=model.by_variable())
     units = Units(count, _LEVERAGE_POWERS.get(cov_type, 0.0), bool(clusters))
     tangent = Tangent.of(problem.penalised(problem.quadratic(point, units)), fit.slopes)
 

@@ -61,17 +61,25 @@ def truncated(slopes: Array, rank: int, spreads: Array, sizes: Array, learns: bo
 
 def step(quadratic: Quadratic, slopes: Slopes) -> Stepped:
     """Slopes without a prior stay without one."""
-    tangent = Tangent.of(quadratic, slopes)
+    tangent = _newton(quadratic, slopes) or Tangent.of(quadratic, slopes)
     if not slopes.rank:
         return Stepped(slopes, tangent)
     if slopes.is_full:
         found = slopes._replace(loadings=tangent.solve(quadratic.cross).loadings)
     else:
-        found = _gauss_newton(tangent)
+        found = _along(tangent)
     if slopes.prior.any():
         learn = _shared_prior if slopes.is_full else _component_priors
         found = found._replace(prior=learn(found, tangent))
     return Stepped(found, tangent)
+
+
+def _newton(quadratic: Quadratic, slopes: Slopes) -> Tangent | None:
+    """Maximum likelihood is wanted to many digits, which Gauss and Newton's steps near slowly."""
+    if slopes.is_full or not slopes.rank or slopes.prior.any():
+        return None
+    tangent = Tangent.of(quadratic, slopes, quadratic.gradient(slopes.dense()))
+    return tangent if np.linalg.eigvalsh(tangent.shared)[0] > 0 else None
 
 
 def _shared_prior(slopes: Slopes, tangent: Tangent) -> Array:
@@ -98,7 +106,8 @@ def _component_priors(slopes: Slopes, tangent: Tangent) -> Array:
     return np.diag(np.maximum.accumulate(penalties))
 
 
-def _gauss_newton(tangent: Tangent) -> Slopes:
+def _along(tangent: Tangent) -> Slopes:
+    """The step that the equations give, halved until it gains."""
     quadratic = tangent.quadratic
     slopes = tangent.slopes
 

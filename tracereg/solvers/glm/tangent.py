@@ -58,7 +58,8 @@ class Tangent:
     conditional: Array
 
     @classmethod
-    def of(cls, quadratic: Quadratic, slopes: Slopes) -> Tangent:
+    def of(cls, quadratic: Quadratic, slopes: Slopes, gradient: Array | None = None) -> Tangent:
+        """With the ``gradient`` at the slopes, the equations are Newton's, and may be indefinite."""
         loadings, directions, prior, is_full = slopes
         p, rank = directions.shape
         unknowns = 0 if is_full else p * rank
@@ -76,6 +77,9 @@ class Tangent:
             along = for_each_link(m, directions).T @ group.gram
             cov = safe_inverse(along @ for_each_link(m, directions) + for_each_link(m, prior))
             coupling = along.reshape(count, m * rank, m, p).swapaxes(2, 3) @ own[:, None]
+            if gradient is not None:
+                bend = np.einsum("jki,ab->jkaib", gradient[group.links], np.eye(rank))
+                coupling -= bend.reshape(coupling.shape)
             coupling = coupling.reshape(count, m * rank, unknowns)
             local.append(cov)
             gains.append(cov @ coupling)
