@@ -13,6 +13,7 @@ nav:
       - vignettes/06-panels.md
       - vignettes/07-matrix-predictors.md
       - vignettes/08-theory.md
+      - vignettes/09-counts.md
   - Manual:
       - docs/formulas.md
       - docs/results.md
@@ -22,6 +23,7 @@ nav:
       - docs/completion.md
       - docs/dependence.md
       - docs/trace.md
+      - docs/families.md
       - docs/methods.md
       - docs/dask.md
       - docs/performance.md

@@ -67,7 +67,7 @@ def holes_in(rng, table):
 
 
 def mixed_tables():
-    """Tables with categories, with 15% of the cells hidden. The error is the share of wrong levels"""
+    """Tables with categories, with 15% hidden. The error is the share of wrong levels"""
     for name, rows in [("AER::HMDA", 300), ("ggplot2::diamonds", 10_000)]:
         truth = table_of(name, rows)
         is_hole = holes_in(np.random.default_rng(0), truth)

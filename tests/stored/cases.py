@@ -9,6 +9,7 @@ import pandas as pd
 import scipy.sparse
 
 import tracereg as tr
+from tests.families.samples import people
 
 
 class Case(NamedTuple):
@@ -89,6 +90,13 @@ def newer(rng):
     model = tr.MultiTaskRegression.from_formula("y ~ size + lowrank(x, by=unit)", long)
     yield "tasks_uneven", Case(model, {}, (long[:3].assign(unit=[0, 1, 99]),))
 
+    table = people(rng, 40)
+    families = {"visits": "negbin", "health": "ordinal", "town": "categorical"}
+    model = tr.rsc("visits + health + town ~ income + height", table, family=families)
+    yield "rsc_families", Case(model, {}, (table[:3],))
+    model = tr.MatrixCompletion(table.mask(rng.random(table.shape) < 0.1))
+    yield "table_mixed", Case(model, {}, ([(0, "income"), (1, "owns")],))
+
 
 def traces(rng):
     X, z = rng.standard_normal((40, 3, 4)), rng.standard_normal(40)
@@ -158,6 +166,11 @@ def public_numbers(results, name, new):
     return {member: _as_json(answer) for member, answer in answers.items()}
 
 
+def _as_numbers(column):
+    is_numeric = pd.api.types.is_numeric_dtype(column) or column.dtype == object
+    return column.astype(float) if is_numeric else pd.factorize(column, sort=True)[0]
+
+
 def _as_json(answer):
     if isinstance(answer, str):
         return {"values": answer, "labels": []}
@@ -165,5 +178,7 @@ def _as_json(answer):
     if isinstance(answer, pd.Series | pd.DataFrame):
         answer = answer.iloc[(slice(40), slice(8))[: answer.ndim]]
     labels = [list(map(str, axis)) for axis in getattr(answer, "axes", [])]
+    if isinstance(answer, pd.Series | pd.DataFrame):  # Levels are kept as their positions.
+        answer = pd.DataFrame(answer).apply(_as_numbers)
     values = [float(f"{value:.11g}") for value in np.asarray(answer, float).flat]
     return {"values": values, "labels": labels}

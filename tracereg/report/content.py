@@ -78,8 +78,10 @@ def spectrum_section(
     bars = []
     for span in spans:
         if len(span) == 1:
-            figures = (column[span.start] for column in (values, *columns.values()))
-            row = [str(span.stop), *map(number, figures)]
+            row = [str(span.stop), number(values[span.start])]
+            for title, column in columns.items():
+                value = column[span.start]
+                row.append(_figure("pvalue", value) if title == "P-value" else number(value))
         else:
             row = [f"{span.start + 1}-{span.stop}", f"<= {number(values[span].max())}"]
             row += [""] * len(columns)

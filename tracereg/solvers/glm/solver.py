@@ -47,6 +47,7 @@ from tracereg.solvers.projection.passes import FEWEST_CLUSTERS
 LEVEL = 0.04
 # A component whose singular value is this many times the noise's needs no test of its own.
 _CLEAR = 2.0
+_UNITS_PER_TERM = 3
 # The largest change of any variable's coefficients, in standard errors, as multiples of ``tol``:
 # in the fits along the way, in a shrunk estimate, and in maximum likelihood.
 _ROUGH = 30.0
@@ -165,7 +166,11 @@ def _tested(problem: Problem, pilot: Pilot) -> _Tested:
     full = len(pilot.values)
     pvalues = np.full(full + 1, np.nan)
     rng = np.random.default_rng(problem.options.seed)
-    for rank in range(np.count_nonzero(pilot.values > _CLEAR * pilot.noise_level), full):
+    units = problem.rows.group_count("clusters") or problem.space.count
+    # A fit of full rank to few units hides their noise.
+    shows_noise = units >= _UNITS_PER_TERM * problem.space.coordinates.width
+    clear = np.count_nonzero(pilot.values > _CLEAR * pilot.noise_level) if shows_noise else 0
+    for rank in range(clear, full):
         fit = at_rank(problem, pilot, rank)
         found = test_of(problem, fit, FLIPS, rng)
         pvalues[rank + 1] = found.pvalue

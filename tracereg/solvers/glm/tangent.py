@@ -59,7 +59,7 @@ class Tangent:
 
     @classmethod
     def of(cls, quadratic: Quadratic, slopes: Slopes, gradient: Array | None = None) -> Tangent:
-        """With the ``gradient`` at the slopes, the equations are Newton's, and may be indefinite."""
+        """With the ``gradient`` at the slopes they are Newton's, and may be indefinite."""
         loadings, directions, prior, is_full = slopes
         p, rank = directions.shape
         unknowns = 0 if is_full else p * rank
