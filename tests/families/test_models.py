@@ -213,3 +213,51 @@ def test_levels_need_an_order_or_the_right_number(rng):
             tr.rsc("y ~ x", data, family=family)
     with pytest.raises(ValueError, match="rsc and MatrixCompletion"):
         trace(rng).model(family="ordinal")
+
+
+def test_filled_counts_stay_near_the_data_when_zeros_surround_a_few_large_ones(rng):
+    gradient = rng.normal(size=(80, 2))
+    optima = rng.normal(size=(40, 2))
+    distances = np.sum((gradient[:, None] - optima) ** 2, axis=-1)
+    counts = drawn(rng, "negbin", 6 - 3 * distances)
+    holes = rng.random(counts.shape) < 0.2
+    results = tr.MatrixCompletion(np.where(holes, np.nan, counts), family="negbin").fit()
+    assert results.complete().to_numpy()[holes].sum() < 1.5 * counts[holes].sum()
+    assert max(table.max(axis=None) for table in results.impute(5)) < 20 * counts.max()
+
+
+def test_a_fill_may_set_a_record_where_the_fit_is_sure(rng):
+    means = np.outer(np.geomspace(50, 5000, 12), rng.uniform(1, 3, 10))
+    counts = rng.poisson(means).astype(float)
+    counts[-1, 0] = np.nan
+    filled = tr.MatrixCompletion(counts, family="poisson").fit().complete().iloc[-1, 0]
+    assert filled == pytest.approx(means[-1, 0], rel=0.1)
+
+
+def test_a_fit_for_prediction_invents_no_rank_among_correlated_species(rng):
+    counts = drawn(rng, "negbin", 1 + low_rank(rng, 60, 30, 3))
+    models = (
+        tr.ReducedRankRegression(counts, rng.normal(size=(60, 6)), family="negbin")
+        for _ in range(6)
+    )
+    assert sum(model.fit(ridge="auto").rank > 0 for model in models) <= 1
+
+
+def test_a_declared_category_may_look_like_numbers(rng):
+    data = pd.DataFrame({"y": rng.choice(["0", "1", "2", "3+"], 60), "x": rng.normal(size=60)})
+    assert tr.rsc("y ~ x", data, family="categorical").fit().predict_proba().shape == (60, 4)
+
+
+def test_a_polars_enum_has_an_order(rng):
+    polars = pytest.importorskip("polars")
+    levels = ["low", "mid", "high"]
+    x = rng.normal(size=90)
+    y = np.array(levels)[np.digitize(2 * x + rng.logistic(size=90), [-1, 1])]
+    data = polars.DataFrame({"y": polars.Series(y, dtype=polars.Enum(levels)), "x": x})
+    assert tr.rsc("y ~ x", data, family="ordinal").fit().matrix.iloc[0, 0] > 1
+
+
+def test_integers_that_would_be_rounded_are_refused():
+    table = pd.DataFrame({"kind": list("abab"), "id": 2**53 + np.arange(4), "x": [1, 2, 3, None]})
+    with pytest.raises(ValueError, match="16 digits"):
+        tr.MatrixCompletion(table)

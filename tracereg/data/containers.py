@@ -90,7 +90,7 @@ def _from_pandas(frame: pd.DataFrame) -> Table:
 
 def _from_polars(column: UserData) -> UserData:
     if hasattr(column.dtype, "categories") and type(column.dtype).__name__ == "Enum":
-        return pd.Categorical(column.to_numpy(), column.dtype.categories.to_list())
+        return pd.Categorical(column.to_numpy(), column.dtype.categories.to_list(), ordered=True)
     if column.dtype.is_integer() and column.null_count():
         # As floats, long identifiers would merge.
         return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())

@@ -156,7 +156,7 @@ def reject_unusable(kind: str, name: Hashable) -> None:
     if kind == "date":
         raise TypeError(
             f"Column {name!r} holds dates or times, which have no unit. Convert it to a number, "
-            f"such as days since the start, or write C({name}) for one level per date."
+            f"such as days since the start. In a formula, C({name}) has one level per date."
         )
 
 

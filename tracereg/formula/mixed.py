@@ -77,6 +77,7 @@ class Mixture:
                 added += found.category.numbers.shape[1] - 1
         if not levelled:
             return None
+        _reject_long_integers(table.frame.iloc[:, np.flatnonzero(are_plain)])
         check_size(len(table), len(named) + added, "The coded table", "Use fewer categories.")
         dtypes = [
             pd.Categorical([], dtype=x) if isinstance(x, pd.CategoricalDtype) else str(x)
@@ -248,6 +249,15 @@ def _reject_identifier(name: Hashable, counts: Sequence[int]) -> None:
             f"Column {name!r} has {len(counts):,} different values in {sum(counts):,} rows, "
             "like an identifier. Leave it out, or make it the index."
         )
+
+
+def _reject_long_integers(numbers: pd.DataFrame) -> None:
+    for name, column in numbers.items():
+        if column.dtype.kind in "iu" and (column.astype(float).abs() >= 2.0**53).any():
+            raise ValueError(
+                f"Column {name!r} has integers of 16 digits or more, which a fit would round. "
+                "If it is an identifier, make it the index. Otherwise change its unit."
+            )
 
 
 def _as_type(column: pd.Series, dtype: str | pd.Categorical) -> pd.Series:

@@ -162,7 +162,7 @@ def examine(name: str, part: Part, table: Table) -> Finding:
     return Levels(
         name,
         variable.factorized().counts(),
-        is_text=kind == "text",
+        is_text=kind == "text" and family != "categorical",
         order=order and tuple(map(as_level, order)),
         reference=None if declared is None else declared.reference,
         contrast=declared and declared.contrast,

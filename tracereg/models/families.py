@@ -101,6 +101,7 @@ def checked(
         cuts=np.full((len(names), padded.shape[1] - 1), np.nan),
         centres=np.zeros(len(names)),
         units=np.ones(len(names)),
+        records=np.full(len(names), np.inf),
     )
     has_shares = check_outcomes(distribution, rows, labels, design)
     if design.per_trial or has_shares:

@@ -104,7 +104,8 @@ SCHEMA = {
     "out_of_range": Record(OutOfRange, "kind share"),
     "family_fit": Record(FamilyFit, "distribution deviances null_deviances pearson averages"),
     "distribution": Record(
-        Distribution, "names dispersions is_given scores cuts centres units has_trials unit_weight"
+        Distribution,
+        "names dispersions is_given scores cuts centres units records has_trials unit_weight",
     ),
     # The training rows, unless they were removed.
     "rows": Record(

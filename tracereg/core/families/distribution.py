@@ -100,6 +100,8 @@ class Distribution:
         The values of any levels, and the cuts between ordinal ones, padded with NaN.
     centres, units
         What a Gaussian variable's link is measured from, and in.
+    records
+        The log of the greatest count for each unit of exposure. It is infinite for other families.
     has_trials
         Whether the weights of the binomial variables are their trials.
     unit_weight
@@ -113,6 +115,7 @@ class Distribution:
     cuts: Array
     centres: Array
     units: Array
+    records: Array
     has_trials: bool = False
     unit_weight: float = 1.0
 
@@ -207,9 +210,27 @@ class Distribution:
         """With ``variances``, they are averaged over the errors of η."""
 
         def mean(part: Part) -> Array:
-            return averaged(part.family.mean, eta[part.links], part.link_variances(variances))
+            variance = part.link_variances(variances)
+            if variance is None:
+                return part.family.mean(eta[part.links])
+            ceiling = highest[part.links]
+            return averaged(
+                lambda link: part.family.mean(np.minimum(link, ceiling)), eta[part.links], variance
+            )
 
+        highest = eta if variances is None else self.highest_links(block, eta, variances)
         return self.by_mean(block, mean)
+
+    def highest_links(self, block: Block, eta: Array, variances: Array) -> Array:
+        """A count's link may pass its record only as far as the fit is sure of, which is one
+        standard error below the estimate. Many zeros among a few large counts give a link a long
+        lower tail, and the normal curve mirrors that into means far beyond any that were seen."""
+        if block.row is None:
+            records = np.repeat(self.records, self.link_counts)
+        else:
+            records = self.records[block.column_codes, None]
+        offset = 0.0 if block.offset is None else block.offset[:, None]
+        return np.maximum(records + offset, eta - np.sqrt(variances))
 
     def probabilities(self, block: Block, eta: Array, variances: Array | None = None) -> Array:
         """Of each level of the ordinal and categorical variables, and of a binomial's failure and
@@ -275,6 +296,7 @@ class Distribution:
             cuts=self.cuts[old],
             centres=self.centres[old],
             units=self.units[old],
+            records=self.records[old],
         )
 
 

@@ -19,7 +19,8 @@ from tracereg.linalg.arrays import Array, divide_or_zero
 @dataclass(frozen=True, eq=False)
 class Totals:
     """For each variable: its cells, their ``weights``, and weighted sums of the response, of its
-    square about the ``origin``, of exp(offset), and of each level's indicator."""
+    square about the ``origin``, of exp(offset), and of each level's indicator. ``records`` are
+    the greatest counts for each unit of exposure."""
 
     cells: Array
     weights: Array
@@ -28,6 +29,7 @@ class Totals:
     exposures: Array
     levels: Array
     origin: Array
+    records: Array
 
     @classmethod
     def of(cls, rows: Rows, distribution: Distribution) -> Totals:
@@ -38,7 +40,8 @@ class Totals:
 
     def __add__(self, other: Totals) -> Totals:
         fields = ("cells", "weights", "sums", "squares", "exposures", "levels")
-        return replace(self, **{x: getattr(self, x) + getattr(other, x) for x in fields})
+        sums = {x: getattr(self, x) + getattr(other, x) for x in fields}
+        return replace(self, records=np.maximum(self.records, other.records), **sums)
 
     @property
     def means(self) -> Array:
@@ -56,6 +59,7 @@ def _totals(distribution: Distribution, origin: Array | None, block: Block) -> T
     origin = np.zeros(count) if origin is None else origin
     sums = np.zeros((5, count))
     levels = np.zeros(distribution.scores.shape)
+    records = np.zeros(count)
     exposure = np.ones(len(block)) if block.offset is None else np.exp(block.offset.clip(-300, 300))
     for part in distribution.parts(block):
         variables = part.group.variables
@@ -65,11 +69,16 @@ def _totals(distribution: Distribution, origin: Array | None, block: Block) -> T
         terms = [1.0, part.y, squares, exposure[part.cells[0], None]]
         sums[0, variables] = part.sums(1.0 * (weights > 0))
         sums[1:, variables] = [part.sums(weights * term) for term in terms]
+        if part.group.name in COUNTS:
+            rates = np.maximum(part.y, 1) / exposure[part.cells[0], None] * (weights > 0)
+            if len(part.variable) == 1:
+                rates = rates.max(axis=0, initial=0, keepdims=True)
+            np.maximum.at(records, part.variable, rates)
         if part.group.size:
             counts = weights[..., None] * indicators(part.y, part.group.size)
             levels[variables, : part.group.size] = part.sums(counts)
     cells, weights, values, squares, exposures = sums
-    return Totals(cells, weights, values, squares, exposures, levels, origin)
+    return Totals(cells, weights, values, squares, exposures, levels, origin, records)
 
 
 class Start(NamedTuple):
@@ -102,4 +111,5 @@ def start_from(totals: Totals, distribution: Distribution, smoothing: float = 0.
         else:
             centred = totals.means - distribution.centres
             links[group.links] = (centred / distribution.units)[variables, None]
-    return Start(replace(distribution, cuts=cuts), links)
+    records = np.log(np.where(totals.records > 0, totals.records, np.inf))
+    return Start(replace(distribution, cuts=cuts, records=records), links)

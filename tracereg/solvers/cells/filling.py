@@ -77,7 +77,10 @@ def sampler(estimate: TableEstimate, rng: np.random.Generator) -> Callable[[Bloc
         values = drawn.predict(cells) + np.sqrt(variances) * rng.standard_normal(variances.shape)
         if estimate.family is None:
             return values
-        return estimate.family.distribution.drawn(cells, values, rng)
+        distribution = estimate.family.distribution
+        errors = np.asarray(estimate.variances(cells))
+        highest = distribution.highest_links(cells, estimate.predict(cells), errors)
+        return distribution.drawn(cells, np.minimum(values, highest), rng)
 
     return observe
 

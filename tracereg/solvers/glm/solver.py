@@ -162,7 +162,7 @@ def _cut_variance(found: Statistics, rank: int) -> float:
     return max(excess, 0.0) / found.gain
 
 
-def _tested(problem: Problem, pilot: Pilot) -> _Tested:
+def _tested(problem: Problem, pilot: Pilot, all_or_none: bool) -> _Tested:
     full = len(pilot.values)
     pvalues = np.full(full + 1, np.nan)
     rng = np.random.default_rng(problem.options.seed)
@@ -170,7 +170,7 @@ def _tested(problem: Problem, pilot: Pilot) -> _Tested:
     # A fit of full rank to few units hides their noise.
     shows_noise = units >= _UNITS_PER_TERM * problem.space.coordinates.width
     clear = np.count_nonzero(pilot.values > _CLEAR * pilot.noise_level) if shows_noise else 0
-    for rank in range(clear, full):
+    for rank in range(clear, min(full, 1) if all_or_none else full):
         fit = at_rank(problem, pilot, rank)
         found = test_of(problem, fit, FLIPS, rng)
         pvalues[rank + 1] = found.pvalue
@@ -197,11 +197,10 @@ def solve(rows: Rows, options: Options) -> Solution:
     pilot = pilot_of(shrunk)
     full = len(pilot.values)
     tolerance = _SHRUNK if options.shrinks else _EXACT
-    if options.fixed_rank is not None or options.ridge == "auto":
-        rank = full if options.fixed_rank is None else min(options.fixed_rank, full)
-        tested = _Tested(rank, None, np.full(full + 1, np.nan))
+    if options.fixed_rank is None:
+        tested = _tested(shrunk, pilot, all_or_none=options.ridge == "auto")
     else:
-        tested = _tested(shrunk, pilot)
+        tested = _Tested(min(options.fixed_rank, full), None, np.full(full + 1, np.nan))
     if tested.fit is not None and problem.learns_prior:
         fit = problem.converged(tested.fit.point, tested.fit.slopes, tolerance * options.tol)
         fit = replace(fit, iterations=fit.iterations + tested.fit.iterations)
@@ -210,7 +209,7 @@ def solve(rows: Rows, options: Options) -> Solution:
 
     rank = tested.rank
     chosen_by = given_by(options) or "score tests"
-    if options.ridge == "auto" and options.fixed_rank is None:
+    if options.ridge == "auto" and options.fixed_rank is None and rank:
         # The others are shrunk to less than their own error, and change no prediction.
         rank = int(np.sum(svd(pilot.metric.of_slopes(fit.slopes.dense())).values > 1))
         chosen_by = "shrinkage"
