@@ -22,7 +22,8 @@ class Options:
     ``scaling``, ``cov_type`` and ``serial`` are the model of the noise that is in force, and
     ``learned`` names those of them that the user left to the data. Without
     ``filters_estimate``, the serial filter serves only the rank, the errors and the tests.
-    ``family`` is None if all responses are Gaussian.
+    ``family`` is None if all responses are Gaussian. In a sparse fit, ``terms`` gives the columns
+    of the predictors one number for each group that is chosen together.
     """
 
     rank: int | str = "auto"
@@ -52,6 +53,7 @@ class Options:
     filters_estimate: bool = True
     run_length: int = 0
     needs_evidence: bool = False
+    terms: Indices | None = None
 
     # Completion's. The bounds are (2, columns + 1), with NaN where the data are to show them. An
     # order lists the rows or columns from first to last, if their labels are times.

@@ -11,7 +11,7 @@ from tracereg.core.estimate import Coefficients, Factors
 from tracereg.core.rows import Block
 from tracereg.estimates.glm import Posterior
 from tracereg.estimates.least_squares import Covariance
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, Mask
 from tracereg.linalg.projection import Projection
 
 
@@ -55,6 +55,8 @@ class RegressionDetail:
     posterior, is_wide
         With a family, what stands in for ``covariance``; and whether there are more predictors
         than rows, so that it covers only the directions in which those vary.
+    selected, inclusion
+        In a sparse fit, whether each predictor was chosen, and the probability that it matters.
     """
 
     centre: Array
@@ -79,6 +81,8 @@ class RegressionDetail:
     unfiltered: Projection | None = None
     posterior: Posterior | None = None
     is_wide: bool = False
+    selected: Mask | None = None
+    inclusion: Array | None = None
 
     def predict(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array:
         """Through the factors where they are smaller than their product."""

@@ -112,6 +112,24 @@ class Coding:
         return [":".join(term) for term in self.terms]
 
     @property
+    def term_of(self) -> Indices:
+        """The position of each column's term."""
+        return np.repeat(np.arange(len(self.terms)), self.widths)
+
+    @property
+    def choices(self) -> Indices:
+        """Numbers the groups of columns that stand or fall together: those of a term, except that
+        each column of a transformed block stands alone."""
+        is_block = [
+            len(term) == 1 and term[0] in self.expressions and self.expressions[term[0]].block > 0
+            for term in (self.terms if self.expressions else ())
+        ]
+        is_first = np.diff(self.term_of, prepend=-1) > 0
+        if any(is_block):
+            is_first |= np.repeat(is_block, self.widths)
+        return np.cumsum(is_first) - 1
+
+    @property
     def main_factors(self) -> list[str]:
         """The factors that have a piece to themselves, in the order of their columns."""
         alone = (x.variables[0] for x in self.pieces if len(x.contrasts or ()) == 1)

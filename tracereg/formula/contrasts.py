@@ -19,7 +19,7 @@ import patsy.builtins
 
 from tracereg.data.table import Table
 from tracereg.data.values import level_scores
-from tracereg.formula.coding import Coding, Part, Piece
+from tracereg.formula.coding import Coding, Part, Piece, columns_read
 from tracereg.formula.parser import Term
 from tracereg.formula.survey import MAX_LEVELS, Levels, Quantity
 
@@ -87,6 +87,7 @@ class _Layout:
         # A term that is among the given ones has no columns here.
         given = set(map(frozenset, self.part.given))
         outcomes = {(x,): self._outcome(x) for x in self.part.families if x in self.levels}
+        outcomes |= {term: self._block(term[0]) for term in terms if self._is_block(term)}
         others = [term for term in terms if frozenset(term) not in given and term not in outcomes]
         coded = outcomes | self._by_patsy(others)
         coded |= {term: _Columns([], [], [0]) for term in terms if frozenset(term) in given}
@@ -109,6 +110,21 @@ class _Layout:
             scores = np.arange(len(levels), dtype=float)
         label = name if name in self.part.expressions else self.table.labels([name])[0]
         return _Columns([Piece((name,), (np.append(scores, np.nan)[:, None],))], [label], [1])
+
+    def _is_block(self, term: Term) -> bool:
+        """Whether it is a function of a block that gives a column for each of the block's."""
+        expression = self.part.expressions.get(term[0])
+        return len(term) == 1 and bool(expression and expression.block == self.widths.get(term[0]))
+
+    def _block(self, name: str) -> _Columns:
+        """Responses keep their own labels, as in vegan, unless they stand there twice."""
+        keys = self.part.expressions[name].block_columns
+        others = {text: x for text, x in self.part.expressions.items() if text != name}
+        is_alone = set(keys).isdisjoint(columns_read(self.part.variables, others))
+        labels: list[Hashable] = [f"{name}[{key}]" for key in keys]
+        if self.part.kind == "numbers" and is_alone and all(key in self.table for key in keys):
+            labels = self.table.labels(keys).tolist()
+        return _Columns([Piece((name,), (None,))], labels, [len(labels)])
 
     def _is_column(self, term: Term) -> bool:
         return len(term) == 1 and term[0] not in self.widths and term[0] not in self.part.spellings

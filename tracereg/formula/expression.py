@@ -55,7 +55,8 @@ class Expression:
     """``states`` belong to the transforms in the code, by their positions from the left.
 
     ``names`` are the caller's functions and constants. ``rowwise`` is False if a row's value was
-    seen to depend on other rows, as in ``x - x.mean()``.
+    seen to depend on other rows, as in ``x - x.mean()``. The last ``block`` of the ``columns``
+    are one operand, a matrix, as in ``log(cols('y*'))``.
     """
 
     text: str
@@ -64,6 +65,7 @@ class Expression:
     names: dict[str, object]
     states: dict[int, State] = field(default_factory=dict)
     rowwise: bool = True
+    block: int = 0
 
     @cached_property
     def _used_names(self) -> set[str]:
@@ -81,7 +83,16 @@ class Expression:
     @property
     def required(self) -> list[str]:
         """The columns in which a missing value makes the term missing, whatever the others hold."""
-        return [self.columns[position] for position in self._holes.columns]
+        single = self._single_columns
+        return [*(single[x] for x in self._holes.columns if x < len(single)), *self.block_columns]
+
+    @property
+    def _single_columns(self) -> tuple[str, ...]:
+        return self.columns[: len(self.columns) - self.block]
+
+    @property
+    def block_columns(self) -> tuple[str, ...]:
+        return self.columns[len(self.columns) - self.block :]
 
     def missing(self, table: Table) -> Mask:
         """The rows in which the term is missing for any other reason."""
@@ -99,7 +110,12 @@ class Expression:
         scope = self._scope()
         plan = self._plan(scope)
         with self._blaming(table):
-            return eval(plan.code, scope | plan.transforms | self._operands(table))
+            values = eval(plan.code, scope | plan.transforms | self._operands(table))
+        if self.block and np.shape(values) == (len(table), self.block):
+            # A comparison would turn a hole into False.
+            holes = np.isnan(table.numbers(self.block_columns).array())
+            return np.where(holes, np.nan, values) if holes.any() else values
+        return values
 
     def lessons(self, table: Table) -> Lessons | None:
         """For the next pass of transforms, or None if all have learned."""
@@ -130,7 +146,7 @@ class Expression:
         if not (isinstance(root, ast.Call) and getattr(root.func, "id", "") in TRANSFORMS):
             return None
         transforms = list(self._plan(self._scope()).transforms.values())
-        if len(transforms) != 1 or not root.args or not isinstance(root.args[0], ast.Name):
+        if self.block or len(transforms) != 1 or not root.args or not isinstance(root.args[0], ast.Name):
             return None
         example = lessons.by_transform[0].example
         if not example.arguments:
@@ -166,12 +182,16 @@ class Expression:
 
     def _operands(self, table: Table) -> dict[str, object]:
         """Copies, because the user's function may write to its argument."""
-        return {
-            f"_{number}": table.array(key).astype(float)
+        operands = [
+            table.array(key).astype(float)
             if key in table.arrays
             else tidy(table.series(key)).copy()
-            for number, key in enumerate(self.columns)
-        }
+            for key in self._single_columns
+        ]
+        if self.block:  # As in R, a column then applies to each column of the block.
+            operands = [np.asarray(x)[:, None] if x.ndim == 1 else x for x in operands]
+            operands.append(table.numbers(self.block_columns).dense())
+        return {f"_{number}": operand for number, operand in enumerate(operands)}
 
     @contextmanager
     def _blaming(self, table: Table | None = None) -> Iterator[None]:

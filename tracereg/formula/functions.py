@@ -14,6 +14,7 @@ import patsy.builtins
 
 from tracereg.data.types import UserData
 from tracereg.data.values import as_level, kind_of, tidy
+from tracereg.formula import compositions
 from tracereg.formula.operators import counted, logical
 
 _PATSYS_CATEGORIES = type(patsy.builtins.C([]))
@@ -147,6 +148,10 @@ FUNCTIONS: dict[str, object] = {
     "as_character": _as_character,
     "c": _combine,
     "cut": pd.cut,
+    "hellinger": compositions.hellinger,
+    "chord": compositions.chord,
+    "clr": compositions.clr,
+    "rowSums": compositions.row_sums,
     # patsy's contrast objects cannot travel between processes, so their making is put off.
     **{
         name: partial(partial, getattr(patsy, name))

@@ -116,7 +116,7 @@ class _Parser:
         self.formula.responses = list(dict.fromkeys(self._responses(tokens)))
         self.reserved |= self.formula.columns(self.formula.responses)
         written = {token.text for token in tokens}
-        self.table.reject_unnamed(key for key in self.formula.responses if key not in written)
+        self.table.reject_unnamed(self.formula.columns(self.formula.responses) - written)
 
     def _responses(self, tokens: list[Token]) -> list[str]:
         responses: list[str] = []
@@ -199,7 +199,7 @@ class _Parser:
         written = {token.text for token in tokens}
         formula = self.formula
         terms = chain(formula.terms, formula.condition, *formula.lowrank)
-        self.table.reject_unnamed(key for key in variables_of(terms) if key not in written)
+        self.table.reject_unnamed(formula.columns(variables_of(terms)) - written)
 
     def _reject_responses_on_the_right(self) -> None:
         formula = self.formula
@@ -211,6 +211,8 @@ class _Parser:
             if len(read.columns) == 1 and text in formula.responses
         }
         on_right = formula.columns(right).union(right)
+        for text in formula.expressions.keys() & set(formula.responses):
+            alone.update(formula.expressions[text].block_columns)
         if both := on_right.intersection(formula.responses) | (on_right & alone):
             raise ValueError(
                 f"{min(both)!r} is a response and also stands on the right side. Drop it there."
@@ -310,16 +312,46 @@ class _Parser:
             ) from error
 
     def _expression(self, tokens: list[Token]) -> str:
-        if block := next((token.text for token in tokens if token.text in self.blocks), None):
-            raise ValueError(f"{block} is several columns, and cannot stand inside a function.")
-        new = translate(self._source(tokens), tokens, self.table, self.namespace)
-        if self.on_right_side:
+        inside, block = self._with_block(tokens)
+        new = translate(self._source(tokens), inside, self.table, self.namespace, block)
+        if self.on_right_side and not block:
             new = replace(new, text=patsy_name(new.text, tokens))
         for known in self.formula.expressions.values():
             if (known.code, known.columns) == (new.code, new.columns):
                 return known.text
         self.formula.expressions[new.text] = new
         return new.text
+
+    def _with_block(self, tokens: list[Token]) -> tuple[list[Token], list[str]]:
+        """The tokens with one in place of any block of columns, and those columns."""
+        done = []
+        blocks = set()
+        position = 0
+        while position < len(tokens):
+            token = tokens[position]
+            is_call = position + 1 < len(tokens) and tokens[position + 1].is_symbol("(")
+            end = position
+            if token.kind == "name" and token.text in ("cols", "cbind") and is_call:
+                end = closing(tokens, position + 1)
+                blocks.add(tuple(dict.fromkeys(self._block(tokens[position : end + 1]))))
+                token = Token("block", "", token.start, tokens[end].end)
+            elif token.kind == "name" and token.text in {**self.frames, **self.blocks}:
+                blocks.add(tuple({**self.frames, **self.blocks}[token.text]))
+                token = token._replace(kind="block")
+            done.append(token)
+            position = end + 1
+        if len(blocks) > 1:
+            raise ValueError(f"{self._source(tokens)} has two blocks of columns. It can have one.")
+        return done, list(*blocks)
+
+    def _block(self, tokens: list[Token]) -> list[str]:
+        name, inside = call(tokens)
+        if name == "cols":
+            return self.matching(tokens)
+        keys = [key for _, each in split(inside, ",") for key in self._bound(each)]
+        if self.formula.expressions.keys() & set(keys):
+            raise ValueError("Inside a function, cbind() takes only columns.")
+        return keys
 
     def _source(self, tokens: list[Token]) -> str:
         return self.formula.text[tokens[0].start : tokens[-1].end]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,10 @@ _SPECIAL = ("%%", "%/%", "%in%")
 _TIGHT = ("^", "**", ".")
 
 
-def translate(text: str, tokens: list[Token], table: Table, namespace: Namespace) -> Expression:
+def translate(
+    text: str, tokens: list[Token], table: Table, namespace: Namespace, block: Sequence[str] = ()
+) -> Expression:
+    """``block`` has the columns that any tokens of that kind stand for."""
     columns = tuple(dict.fromkeys(token.text for token in tokens if token.kind == "column"))
     try:
         tree = ast.parse(_as_python(tokens, columns), mode="eval")
@@ -31,13 +35,13 @@ def translate(text: str, tokens: list[Token], table: Table, namespace: Namespace
             f"Cannot read {text!r} in the formula. Join terms with +, and put a column name that "
             "has spaces or symbols in `backticks`."
         ) from None
-    names = _callers_names(tree, len(columns), table, namespace)
-    if not columns:
+    names = _callers_names(tree, len(columns) + bool(block), table, namespace)
+    if not (columns or block):
         raise ValueError(
             f"The term {text} uses no column of the data. "
             "A column whose name is a number needs `backticks` here."
         )
-    return Expression(text, ast.unparse(tree), columns, names)
+    return Expression(text, ast.unparse(tree), (*columns, *block), names, block=len(block))
 
 
 def patsy_name(text: str, tokens: list[Token]) -> str:
@@ -81,6 +85,8 @@ def _as_python(tokens: list[Token], columns: tuple[str, ...]) -> str:
 def _spelling(token: Token, columns: tuple[str, ...]) -> str:
     if token.kind == "column":
         return f"_{columns.index(token.text)}"
+    if token.kind == "block":
+        return f"_{len(columns)}"
     return R_SPELLINGS.get(token.text, token.text)
 
 

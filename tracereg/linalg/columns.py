@@ -164,6 +164,19 @@ class Columns:
         )
         return Columns(tuple(blocks), self.length)
 
+    def only(self, wanted: Indices) -> Columns:
+        """The columns at these positions. A product that is wanted whole stays a product."""
+        starts = np.cumsum([0, *(block.shape[1] for block in self.blocks)])
+        owners = np.searchsorted(starts, wanted, side="right") - 1
+        blocks = []
+        for run in np.split(np.arange(len(wanted)), np.flatnonzero(np.diff(owners)) + 1):
+            for owner in owners[run[:1]].tolist():
+                block = self.blocks[owner]
+                own = wanted[run] - starts[owner]
+                is_whole = np.array_equal(own, np.arange(block.shape[1]))
+                blocks.append(block if is_whole else block[:][:, own])
+        return Columns(tuple(blocks), self.length)
+
     def spans(self) -> Iterator[tuple[slice, ColumnBlock]]:
         """Each block with the columns that it fills."""
         start = 0

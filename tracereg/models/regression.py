@@ -34,6 +34,7 @@ from tracereg.models.regression_arguments import (
     with_folds,
 )
 from tracereg.models.regression_data import RegressionData
+from tracereg.models.regression_sparse import fit_sparse
 from tracereg.results import RegressionResults
 from tracereg.results.families import Labels
 from tracereg.solvers.glm import assembly as glm
@@ -163,6 +164,7 @@ class ReducedRankRegression(Model):
         scaling: str | None = "auto",
         serial: bool | float | str = "auto",
         robust: bool = False,
+        sparse: bool = False,
         ridge: float | str | None = None,
         cv: UserData = _DEFAULT_FOLDS,
         groups: UserData = None,
@@ -200,6 +202,9 @@ class ReducedRankRegression(Model):
             The rows are in the order of their index if it holds times.
         robust : bool
             Set outlying rows aside. ``row_weights`` then has 0 for them.
+        sparse : bool
+            Choose the terms that matter along with the rank, and give the others no coefficients.
+            The results then have ``selected`` and ``inclusion``.
         ridge : float or "auto", optional
             A ridge penalty on the predictors at unit variance; the rank is then cross-validated.
             "auto" tunes penalty, rank and shrinkage together, and is the choice for prediction.
@@ -260,15 +265,22 @@ class ReducedRankRegression(Model):
             folds=_DEFAULT_FOLDS if names_the_folds(cv) else check_integer("cv", cv, 2),
             one_se=bool(one_se),
             seed=seed_of(random_state),
+            terms=self._design["predictors"].choices if sparse else None,
         )
         if self._family is not None:
             is_tuned = one_se or names_the_folds(cv) or cv != _DEFAULT_FOLDS
             options = for_family(options, request, self._family, is_tuned, method)
+        else:
+            reject_conflicts(options, request)
+        if sparse:
+            block = rows.verified().in_memory("sparse=True").block
+            options, estimate = fit_sparse(block, options, request)
+        elif self._family is not None:
             estimate = glm.fit(rows.verified().numbers, options)
+        if sparse or self._family is not None:
             warn_of(self._dominant_rows, stacklevel=2)
             estimate = finished(estimate, rows, set_aside=None, stacklevel=2)
             return RegressionResults(self._design, options, estimate, rows)
-        reject_conflicts(options, request)
         in_force = solver.options_in_force(options, self._data.compressed.projection)
         if one_se and not in_force.cross_validates:
             raise ValueError("one_se= has no effect without rank='cv' or ridge='auto'.")

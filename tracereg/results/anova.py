@@ -98,7 +98,7 @@ def score_table(
         found = score_tests.rank_tests(block, options, max(MOST_AXES, rank + 1), flips, rng)
         tests = {f"Axis {number}": test for number, test in enumerate(found, 1)}
     else:
-        term_of = np.repeat(np.arange(len(coding.terms)), coding.widths)
+        term_of = coding.term_of
         terms = _outermost(coding.terms) if by == "margin" else range(len(coding.terms))
         columns = {coding.term_names[term]: term_of == term for term in terms}
         tests = {}
@@ -152,7 +152,7 @@ def _hypotheses(
     if by == "axis":
         axes = permutation.axes(spectrum.left, min(spectrum.usable, max(MOST_AXES, rank + 1)))
         return {f"Axis {number}": axis for number, axis in enumerate(axes, 1)}
-    term_of = np.repeat(np.arange(len(coding.terms)), coding.widths)
+    term_of = coding.term_of
     terms = range(len(coding.terms)) if by == "terms" else _outermost(coding.terms)
     test = permutation.sequential if by == "terms" else permutation.marginal
     names = coding.term_names

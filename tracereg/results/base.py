@@ -677,7 +677,9 @@ class Results(ABC, Generic[D, Labelled]):
         return resampling.units_of(block)
 
     def _without_matrix(self) -> Options:
-        return replace(self.options, rank=0, threshold=None, ridge=None, needs_evidence=False)
+        return replace(
+            self.options, rank=0, threshold=None, ridge=None, needs_evidence=False, terms=None
+        )
 
     # The summary and plots
 

@@ -26,7 +26,7 @@ from tracereg.inference.comparison import compare_rules
 from tracereg.inference.influence import influence
 from tracereg.inference.rank_tests import rank_tests
 from tracereg.inference.regression_samples import bootstrap_draw, runs_for_folds
-from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.projection import Projection, RowProducts
 from tracereg.report import Report
 from tracereg.report.plots import matrices
@@ -123,6 +123,22 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
     def shrinkage(self) -> pd.Series:
         """The factor on each kept component, which only ``ridge="auto"`` may put below 1."""
         return pd.Series(self._detail.shrinkage, components(self.rank), name="shrinkage", copy=True)
+
+    @property
+    def selected(self) -> pd.Series:
+        """Whether ``sparse=True`` chose each predictor. A factor's columns go together."""
+        return self._of_sparse_fit(self._detail.selected, "selected")
+
+    @property
+    def inclusion(self) -> pd.Series:
+        """The probability that each predictor matters, from ``sparse=True``. Predictors that could
+        stand in for one another share theirs."""
+        return self._of_sparse_fit(self._detail.inclusion, "inclusion")
+
+    def _of_sparse_fit(self, values: Array | Mask | None, name: str) -> pd.Series:
+        if values is None:
+            raise ValueError(f"{name} belongs to fit(sparse=True). This fit has every predictor.")
+        return pd.Series(values, self.design.row_labels, name=name, copy=True)
 
     # Shares of variance
 
@@ -284,7 +300,9 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         return self._detail.covariance
 
     def _no_formula(self, what: str) -> ValueError:
-        if self.options.family is not None:
+        if self.options.terms is not None:
+            reason = "after the predictors were chosen"
+        elif self.options.family is not None:
             reason = "with more predictors than rows"
         elif self._detail.holes:
             reason = "where responses are missing"

@@ -9,6 +9,7 @@ from tracereg.core.solver import WorkingRule
 from tracereg.estimates.regression import RegressionDetail
 from tracereg.solvers.glm import assembly as glm
 from tracereg.solvers.projection import solver as projection
+from tracereg.solvers.selection import solver as selection
 
 
 def fit(
@@ -17,6 +18,9 @@ def fit(
     options: Options,
     start: Estimate[RegressionDetail] | None = None,
 ) -> Estimate[RegressionDetail]:
+    if options.terms is not None:
+        block = rows.in_memory("sparse=True")
+        return selection.fit_chosen(block, selection.choose(block, options, fit), options, fit)
     if options.family is None:
         return projection.fit(rows, working, options, start)
     return glm.fit(rows, options)

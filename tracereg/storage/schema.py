@@ -69,7 +69,7 @@ SCHEMA = {
         Options,
         "rank threshold sigma method shrink maxiter tol mu row_cov column_cov scaling ridge folds "
         "one_se seed cov_type learned serial filters_estimate run_length robust "
-        "family needs_evidence effects bounds ordered correlated row_order column_order",
+        "family needs_evidence terms effects bounds ordered correlated row_order column_order",
     ),
     # The design. A reference's path, and an expression's code and states, are run at prediction.
     "design": Record(
@@ -83,7 +83,7 @@ SCHEMA = {
         Coding, "kind variables names pieces expressions optional levels terms widths"
     ),
     "piece": Record(Piece, "variables contrasts"),
-    "expression": Record(Expression, "text code columns names states rowwise"),
+    "expression": Record(Expression, "text code columns names states rowwise block"),
     "reference": Record(Reference, "name path"),
     # The estimate.
     "estimate": Record(
@@ -125,7 +125,7 @@ SCHEMA = {
         RegressionDetail,
         "centre level covariate_weights span responses unpenalised holes noise_df ridge "
         "penalties shrinkage folds shares covariance projection robust_variances clusters "
-        "spans_constant overall_pvalue unfiltered posterior is_wide",
+        "spans_constant overall_pvalue unfiltered posterior is_wide selected inclusion",
     ),
     "shares": Record(Shares, "by_covariates by_response of_responses of_predictors deviations"),
     "covariance": Record(

@@ -1,0 +1,57 @@
+"""``fit(sparse=True)``: the terms and the noise are learned in turn."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tracereg.core.options import Options
+from tracereg.core.rows import Block
+from tracereg.models.regression_data import Fit, RegressionData
+from tracereg.solvers import regression
+from tracereg.solvers.noise.learning import Request
+from tracereg.solvers.selection.solver import choose, fit_chosen, with_columns
+
+# Terms that were chosen by mistake in a series hide part of its correlation, so each round learns
+# more of it. A change below the second number is not worth another search.
+_MOST_ROUNDS = 5
+_SETTLED = 0.1
+
+
+def reject_for_sparse(options: Options, block: Block) -> None:
+    refused = {
+        f"rank={options.rank!r}": isinstance(options.rank, str) and options.rank != "auto",
+        "threshold=": options.threshold is not None,
+        "sigma=": options.sigma is not None,
+        "one_se=": options.one_se,
+        "robust=True": options.robust,
+        "missing='available'": block.cell_weights is not None and options.family is None,
+    }
+    for name in (name for name, is_given in refused.items() if is_given):
+        raise ValueError(f"{name} does not go with sparse=True. Leave one of them out.")
+    if not block.layout.predictors:
+        raise ValueError("sparse=True needs predictors to choose from.")
+
+
+def fit_sparse(block: Block, options: Options, request: Request) -> Fit:
+    reject_for_sparse(options, block)
+    chosen = choose(block, options, regression.fit)
+    for _ in range(_MOST_ROUNDS if options.family is None else 0):
+        narrow = with_columns(block, chosen.selected)
+        plain = Options(seed=options.seed)
+        noise = RegressionData(narrow, reread=lambda: None).fit(narrow, plain, request).options
+        is_settled = abs(noise.serial - options.serial) < _SETTLED and (
+            bool(noise.run_length) == bool(options.run_length)
+        )
+        options = replace(
+            options,
+            scaling=noise.scaling,
+            serial=noise.serial,
+            filters_estimate=noise.filters_estimate,
+            cov_type=noise.cov_type,
+            run_length=noise.run_length,
+            learned=noise.learned,
+        )
+        if is_settled:
+            break
+        chosen = choose(block, options, regression.fit)
+    return Fit(options, fit_chosen(block, chosen, options, regression.fit))

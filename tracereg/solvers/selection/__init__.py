@@ -1,0 +1,1 @@
+"""The choice of the terms that matter, for ``fit(sparse=True)``."""

@@ -1,0 +1,59 @@
+"""The evidence that some columns, and no others, explain the responses at a low rank.
+
+Let s columns have the canonical correlations ρ_k with q responses, in N rows. Bartlett's statistic
+t_k = −(N − (s + q + 1) / 2) log(1 − ρ_k²) is about a squared singular value of an s × q matrix in
+unit noise. Component k has a = s − k + 1 free weights and b = q − k free loadings. With normal
+priors on both, whose variances are learned, its log Bayes factor is about
+
+    ½ (θ − a log(1 + θ/a) − b log(1 + θ/b)),   where t_k = θ + a + b + ab/θ.
+
+The rank counts the leading components for which that is positive.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, xlog1py
+
+from tracereg.linalg.arrays import Array, Indices, divide_or_zero
+
+# A fit that leaves less than this share is exact, and no further column can improve on it.
+LEAST_RESIDUAL = 1e-10
+
+
+class Evidence(NamedTuple):
+    """For some sets of columns: their log Bayes factors against no columns, and their ranks."""
+
+    log_factors: Array
+    ranks: Indices
+
+
+def squared_correlations(coordinates: Array) -> Array:
+    """From stacked coordinates of orthonormal responses in orthonormal bases, the largest first."""
+    if coordinates.shape[-2] > coordinates.shape[-1]:
+        coordinates = np.swapaxes(coordinates, -1, -2)
+    squares = np.linalg.eigvalsh(coordinates @ np.swapaxes(coordinates, -1, -2))
+    return np.clip(squares[..., ::-1], 0, 1 - LEAST_RESIDUAL)
+
+
+def evidence(squares: Array, sizes: Indices, responses: int, rows: int) -> Evidence:
+    """``squares`` has the ρ² of each set as a row, and ``sizes`` has the sets' dimensions."""
+    before = np.arange(squares.shape[1])
+    weights = np.maximum(sizes[:, None] - before, 0.0)
+    loadings = responses - before - 1.0
+    statistics = -(rows - (sizes[:, None] + responses + 1) / 2) * np.log1p(-squares)
+    excess = statistics - weights - loadings
+    is_beyond_noise = (weights > 0) & (excess > 2 * np.sqrt(weights * loadings))
+    root = np.sqrt(np.maximum(excess**2 - 4 * weights * loadings, 0))
+    signal = is_beyond_noise * (excess + root) / 2
+    costs = (xlog1py(count, divide_or_zero(signal, count)) for count in (weights, loadings))
+    gains = (signal - sum(costs)) / 2
+    is_kept = np.logical_and.accumulate(gains > 0, axis=1)
+    return Evidence(np.sum(gains * is_kept, axis=1), is_kept.sum(axis=1))
+
+
+def log_prior(chosen: int, terms: int) -> float:
+    """Each number of terms is as likely as any other, and so is each set of that number."""
+    return float(gammaln(chosen + 1) + gammaln(terms - chosen + 1) - gammaln(terms + 1))

@@ -1,0 +1,162 @@
+"""Reduced-rank regression on the terms that matter.
+
+Model
+    Only some terms have coefficients, and those have low rank.
+Choice
+    The `search` finds the set of terms with the best `evidence`, in a `table` of whitened rows. A
+    term whose evidence rests on a few loud rows or clusters is barred, and the search is repeated.
+    With a family, the responses are the deviance residuals of the fit without predictors.
+Estimate
+    The ordinary solver fits the chosen columns at the rank of that evidence, with shrinkage.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tracereg.core.estimate import Estimate, Factors
+from tracereg.core.options import Options
+from tracereg.core.rows import Block
+from tracereg.core.solver import Solver, as_observed
+from tracereg.estimates.regression import RegressionDetail
+from tracereg.linalg.arrays import Array, Mask
+from tracereg.linalg.threads import blas_for
+from tracereg.solvers.noise.serial import as_modelled
+from tracereg.solvers.selection import search
+from tracereg.solvers.selection.evidence import log_prior
+from tracereg.solvers.selection.search import Subset
+from tracereg.solvers.selection.table import Table
+
+RegressionSolver = Solver[RegressionDetail]
+
+_MOST_SEARCHES = 10
+
+
+class Chosen(NamedTuple):
+    """Both arrays have an entry for each column of the predictors."""
+
+    selected: Mask
+    inclusion: Array
+    rank: int
+
+
+def choose(block: Block, options: Options, solver: RegressionSolver) -> Chosen:
+    """``options.terms`` numbers the terms of the columns."""
+    assert options.terms is not None
+    if options.family is None:
+        # Filtered rows need no runs, which would be too few to tell many terms apart.
+        filtered = replace(options, run_length=0) if options.serial else options
+        block = as_modelled(block, as_observed, filtered).in_memory("sparse=True")
+        response = as_observed(block).response.array()
+    else:
+        response = _residuals(block, options, solver)
+    with blas_for(min(len(block), block.layout.width)):
+        table = Table.of(block, response, options.terms)
+        subset, inclusion, is_credible = _supported(table)
+    selected = np.zeros(len(inclusion), bool)
+    selected[list(subset.terms)] = is_credible
+    widths = np.diff(table.starts)
+    return Chosen(selected.repeat(widths), inclusion.repeat(widths), subset.rank * is_credible)
+
+
+class _Supported(NamedTuple):
+    subset: Subset
+    inclusion: Array
+    is_credible: bool
+
+
+def _supported(table: Table) -> _Supported:
+    allowed = np.ones(len(table.starts) - 1, bool)
+    for _ in range(_MOST_SEARCHES):
+        subset = search.best_subset(table.candidates, allowed)
+        if not subset.terms:
+            return _Supported(subset, np.zeros(len(allowed)), is_credible=False)
+        size = len(subset.terms)
+        count = table.candidates.count
+        price = log_prior(size - 1, count) - log_prior(size, count)
+        removals = subset.removals(size)
+        gains = np.zeros(len(allowed))
+        gains[removals.terms] = np.maximum(subset.score - removals.scores + price, 0)
+        terms = np.array(subset.terms)
+        believed = gains[terms] / table.inflations(subset)
+        doubt = float(np.sum(gains[terms] - believed))
+        barred = terms[believed < np.minimum(price, gains[terms])]
+        if not (len(barred) and search.is_credible(subset)):
+            break
+        allowed[barred] = False
+    return _Supported(
+        subset, search.inclusion(subset, allowed, doubt), search.is_credible(subset, doubt)
+    )
+
+
+def _residuals(block: Block, options: Options, solver: RegressionSolver) -> Array:
+    """A category has one for each level, and a hole has 0."""
+    none = with_columns(block, np.zeros(block.layout.predictors, bool))
+    estimate = solver(none, as_observed, replace(options, rank=0, terms=None))
+    assert estimate.family is not None
+    distribution = estimate.family.distribution
+    errors = distribution.observed(none) - estimate.means(none)
+    deviances = distribution.deviances(none, estimate.predict(none))
+    sizes = np.sqrt(deviances).repeat(distribution.mean_counts, axis=1)
+    if block.weights is not None:  # The table weighs the rows again.
+        sizes /= np.sqrt(block.weights)[:, None]
+    is_level = distribution.are("categorical").repeat(distribution.mean_counts)
+    return np.nan_to_num(np.where(is_level, errors, np.sign(errors) * sizes))
+
+
+def with_columns(block: Block, selected: Mask) -> Block:
+    predictors = block.predictors.only(np.flatnonzero(selected))
+    return replace(block, predictors=predictors, shape=(predictors.width, block.shape[1]))
+
+
+def options_for(chosen: Chosen, options: Options) -> Options:
+    """For the fit to the chosen columns. A rank that was given stays, as far as they allow it."""
+    rank = chosen.rank if options.fixed_rank is None else options.fixed_rank
+    is_tuned = options.ridge is None and options.family is None and chosen.selected.any()
+    return replace(
+        options,
+        rank=min(rank, int(chosen.selected.sum())),
+        ridge="auto" if is_tuned else options.ridge,
+        terms=None,
+    )
+
+
+def fit_chosen(
+    block: Block, chosen: Chosen, options: Options, solver: RegressionSolver
+) -> Estimate[RegressionDetail]:
+    """With zeros for the other columns, and without the errors that would ignore the choice."""
+    selected = chosen.selected
+    estimate = solver(with_columns(block, selected), as_observed, options_for(chosen, options))
+
+    def widened(values: Array) -> Array:
+        wide = np.zeros((len(selected), *values.shape[1:]))
+        wide[selected] = values
+        return wide
+
+    detail = estimate.detail
+    covariates = block.layout.covariates
+    position = np.r_[np.arange(covariates), covariates + np.flatnonzero(selected)].tolist()
+    chosen_by = "evidence" if options.fixed_rank is None else estimate.selection.chosen_by
+    return replace(
+        estimate,
+        matrix=Factors(widened(estimate.matrix.left), estimate.matrix.right),
+        aliased={
+            position[column]: tuple(position[x] for x in on)
+            for column, on in estimate.aliased.items()
+        },
+        selection=replace(estimate.selection, chosen_by=chosen_by),
+        detail=replace(
+            detail,
+            centre=np.r_[detail.centre[:covariates], widened(detail.centre[covariates:])],
+            penalties=widened(detail.penalties),
+            covariance=None,
+            posterior=None,
+            projection=None,
+            unfiltered=None,
+            selected=selected,
+            inclusion=chosen.inclusion,
+        ),
+    )
