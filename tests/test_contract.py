@@ -31,7 +31,8 @@ OWN = {
         anova compare_ranks rank_test get_influence transform scaling serial cov_type predict_proba
         ridge penalties shrinkage loadings scores predictor_weights explained_variance
         rsquared_adj rsquared_by_component rsquared_by_response rsquared_condition
-        plot_coefficients plot_cv plot_loadings plot_residuals plot_triplot
+        plot_coefficients plot_cv plot_loadings plot_residuals plot_triplot plot_inclusion
+        selected inclusion eigenvalues ordination vif predictor_loadings manova wald_test compare
     """,
     completion: """
         complete impute transform row_effects column_effects sigma_by_column plot_missing plot_row
@@ -46,6 +47,7 @@ OF_FAMILIES = ["deviance", "null_deviance", "dispersion", "cutpoints"]
 # All that a default fit may refuse, with the reason that it must give.
 REFUSALS = {
     (regression, "plot_cv"): "cv",
+    **{(regression, name): "sparse" for name in ("selected", "inclusion", "plot_inclusion")},
     (completion, "matrix_bse"): "get_prediction",
     (completion, "matrix_conf_int"): "get_prediction",
     (completion, "treatment_effect"): "treated",
@@ -63,6 +65,7 @@ MAY_HOLD_NAN = {
     "pvalues",
     "coef_table",
     "anova",
+    "compare",
     "cross_validate",
 }
 SELECTION = (
@@ -97,6 +100,8 @@ def ask(results, name, example, folder):
         "bootstrap": [3],
         "cross_validate": [2],
         "anova": ["terms", 9],
+        "compare": [results],
+        "wald_test": ["Intercept = 0"],
         "impute": [2],
         "plot_row": [0],
         "predict_proba": ["p"] if "row" in new else [],

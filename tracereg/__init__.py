@@ -5,6 +5,7 @@ from tracereg.core.convergence import ConvergenceWarning
 from tracereg.models.completion import MatrixCompletion
 from tracereg.models.dominance import DominantRowWarning
 from tracereg.models.multitask import MultiTaskRegression
+from tracereg.models.ordination import cca, dbrda
 from tracereg.models.regression import ReducedRankRegression, rsc
 from tracereg.models.trace import TraceRegression
 from tracereg.results import (
@@ -29,7 +30,9 @@ __all__ = [
     "RegressionResults",
     "TraceRegression",
     "TraceResults",
+    "cca",
     "datasets",
+    "dbrda",
     "load",
     "pool",
     "rsc",

@@ -14,7 +14,7 @@ from tests.families.samples import ARGUMENTS, CUTS, drawn, low_rank, mean_of, wi
 from tests.models import MODELS, completion, multitask, regression, trace
 from tests.test_contract import EVERY_MODEL, OWN, REFUSALS, ask
 
-GAUSSIAN_ONLY = {"rsquared_adj", "compare_ranks"}
+GAUSSIAN_ONLY = {"rsquared_adj", "compare_ranks", "eigenvalues", "manova", "wald_test", "compare"}
 
 
 @pytest.mark.parametrize(

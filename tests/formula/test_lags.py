@@ -111,7 +111,6 @@ def test_the_callers_own_lag_is_kept(series):
         ("lag(x, 1.5)", None, "steps from 0"),
         ("lag(x, 1:99999999)", None, "steps from 0"),
         ("lag(z)", None, "no column 'z'"),
-        ("log(lag(x, 1:2))", None, "several columns"),
         ("lag(x)", pd.date_range("2001", periods=100).repeat(2), "by=firm"),
         ("lag(x)", pd.Index(np.arange(200)[::-1], name="year"), "sort_index"),
         ("lag(x)", pd.MultiIndex.from_product([[1, 2], range(100)]), "by=firm"),

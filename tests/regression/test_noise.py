@@ -357,7 +357,7 @@ def test_a_term_that_is_constant_within_strata_has_no_pvalue(data):
     data = data.assign(cow=data.index // 6, feed=data.index // 6 % 2)
     table = tr.rsc("y1 + y2 ~ feed + a", data).fit().anova("terms", 99, strata="cow")
     assert table.pvalue.isna().tolist() == [True, False, True]
-    assert "Constant within the strata" in str(table)
+    assert "The same in all such permutations" in str(table)
 
 
 @pytest.mark.parametrize("rank", ["auto", 0])

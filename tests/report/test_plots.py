@@ -43,7 +43,7 @@ def test_triplot_labels_are_literal_and_apart(data):
     ax = results.plot_triplot()
     ax.figure.canvas.draw()
     labels = [text for text in ax.texts if text.get_text()]
-    assert {"y1", "y7", "b", "g low", "g top"} <= {text.get_text() for text in labels}
+    assert {"y1", "y7", "b", "g[low]", "g[top]"} <= {text.get_text() for text in labels}
     boxes = [Text.get_window_extent(text).shrunk(0.9, 0.8) for text in labels]
     assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
     assert f"{results.rsquared_by_component[1]:.1%}" in ax.get_xlabel()

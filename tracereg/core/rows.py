@@ -161,6 +161,11 @@ class Block:
             series=taken(self.series),
         )
 
+    def with_predictors(self, columns: Indices) -> Block:
+        """A regression's rows with only these of its predictors."""
+        shape = len(columns), self.shape[1]
+        return replace(self, predictors=self.predictors.only(columns), shape=shape)
+
     def with_groups(self, grouping: Grouping, codes: Indices) -> Block:
         if grouping == "clusters":
             return replace(self, clusters=codes)

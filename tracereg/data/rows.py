@@ -60,7 +60,8 @@ class MemoryRows:
     fitted
         The fitted values, in saved results that lack the predictors.
     values
-        In a table with categories, the user's own columns, with positions for the levels.
+        In a table with categories, the user's own columns, with positions for the levels. In a
+        distance-based analysis, the centred responses, which ``column_labels`` then name.
     tables
         The data, for their labels and other columns. They are never saved. While they live,
         pandas copies before it writes to the memory that the block views.

@@ -135,6 +135,38 @@ class Coding:
         alone = (x.variables[0] for x in self.pieces if len(x.contrasts or ()) == 1)
         return [name for name in alone if name in self.levels]
 
+    def columns_in(self, terms: Sequence[int]) -> Indices:
+        """The positions of these terms' columns, in the order of the terms."""
+        starts = np.cumsum(self.widths) - self.widths
+        return np.array([starts[x] + step for x in terms for step in range(self.widths[x])], int)
+
+    def only(self, terms: Sequence[int]) -> Coding:
+        """These terms, coded as they are here."""
+        singles = chain.from_iterable(
+            [piece] if piece.contrasts else [Piece([key]) for key in piece.variables]
+            for piece in self.pieces
+        )
+        by_term: list[list[Piece]] = [[] for _ in self.terms]
+        for term, width, own in zip(self.terms, self.widths, by_term, strict=True):
+            # A term's last piece is the one that has all of its variables.
+            while width and not (own and len(own[-1].variables) == len(term)):
+                own.append(next(singles))
+        variables = variables_of(self.terms[x] for x in terms)
+        return replace(
+            self,
+            variables=variables,
+            names=self.names[self.columns_in(terms)],
+            pieces=[piece for x in terms for piece in by_term[x]],
+            expressions={x: self.expressions[x] for x in variables if x in self.expressions},
+            levels={x: self.levels[x] for x in variables if x in self.levels},
+            terms=[self.terms[x] for x in terms],
+            widths=self.widths[list(terms)],
+        )
+
+    def written(self, term: Term) -> str:
+        """As a formula would have it."""
+        return ":".join(x if x in self.expressions or x.isidentifier() else f"`{x}`" for x in term)
+
     def column_behind(self, name: str) -> str:
         """The first column that a variable reads: ``site`` for ``factor(site)``."""
         return self.expressions[name].columns[0] if name in self.expressions else name

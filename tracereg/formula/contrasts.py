@@ -86,8 +86,8 @@ class _Layout:
             terms = [(name,) for name in self.part.variables]
         # A term that is among the given ones has no columns here.
         given = set(map(frozenset, self.part.given))
-        outcomes = {(x,): self._outcome(x) for x in self.part.families if x in self.levels}
-        outcomes |= {term: self._block(term[0]) for term in terms if self._is_block(term)}
+        outcomes = {term: self._block(term[0]) for term in terms if self._is_block(term)}
+        outcomes |= {(x,): self._outcome(x) for x in self.part.families if x in self.levels}
         others = [term for term in terms if frozenset(term) not in given and term not in outcomes]
         coded = outcomes | self._by_patsy(others)
         coded |= {term: _Columns([], [], [0]) for term in terms if frozenset(term) in given}

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from tracereg.arguments import listing
+from tracereg.core.geometry import Geometry
 from tracereg.core.rows import Block
 from tracereg.data.rows import Axis, MemoryRows
 from tracereg.data.table import Role, Table, Tables
@@ -76,7 +77,7 @@ class Design:
     ``unnamed`` lists the roles that came as arrays without names, and ``lags`` the columns
     that the formula adds to any data. With ``per_trial`` the weights are trials, and the responses
     are counts of successes, which are read as shares. ``mixture`` has the coding of a wide table
-    that is not all numbers.
+    that is not all numbers, and ``geometry`` says how a regression's responses were transformed.
     """
 
     formula: str | None
@@ -88,6 +89,7 @@ class Design:
     lags: dict[str, Lag] = field(default_factory=dict)
     per_trial: bool = False
     mixture: Mixture | None = None
+    geometry: Geometry = field(default_factory=Geometry)
 
     def __getitem__(self, role: Role) -> Coding:
         return self.codings[role]
@@ -102,6 +104,20 @@ class Design:
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.row_labels), len(self.column_labels)
+
+    def with_terms(self, terms: Sequence[int]) -> Design:
+        """With only these terms of the predictors, in this order."""
+        coding = self["predictors"].only(terms)
+        formula = self.formula
+        if formula is not None:
+            written = [self["predictors"].written(term) for term in coding.terms]
+            if "covariates" in self:
+                given = self["covariates"]
+                written.append(f"Condition({' + '.join(map(given.written, given.terms))})")
+            if "offset" in self:
+                written += [f"offset({name})" for name in self["offset"].variables]
+            formula = f"{formula.partition('~')[0]}~ {' + '.join(written) or 1}"
+        return replace(self, formula=formula, codings=self.codings | {"predictors": coding})
 
     def encode_complete(self, tables: Tables, missing: str = "drop") -> MemoryRows:
         codings = {role: self[role] for role in tables}

@@ -146,7 +146,12 @@ class Expression:
         if not (isinstance(root, ast.Call) and getattr(root.func, "id", "") in TRANSFORMS):
             return None
         transforms = list(self._plan(self._scope()).transforms.values())
-        if self.block or len(transforms) != 1 or not root.args or not isinstance(root.args[0], ast.Name):
+        if (
+            self.block
+            or len(transforms) != 1
+            or not root.args
+            or not isinstance(root.args[0], ast.Name)
+        ):
             return None
         example = lessons.by_transform[0].example
         if not example.arguments:

@@ -29,7 +29,7 @@ CLOSING = ")]}"
 
 
 class Token(NamedTuple):
-    """``kind`` is column, name, number, string, symbol or block; ``start`` and ``end`` locate it."""
+    """``kind`` is column, name, number, string, symbol or block. It is at ``start:end``."""
 
     kind: str
     text: str

@@ -25,6 +25,16 @@ class AnovaTable(NamedTuple):
     pvalue: Array
 
 
+def permuted_rows(spectrum: Spectrum, block: Block) -> tuple[Array, Array]:
+    """The orthonormal basis of the design, and the scaled responses, both weighted."""
+    projection = spectrum.projection
+    width = block.layout.width
+    check_size(len(block), width + spectrum.q, "A permutation", "Test a sample of the rows.")
+    centred = as_observed(block).response.read(slice(None), projection.mean[width:])
+    basis = weighted(Basis.of(projection).of_rows(block.design), block.weights)
+    return basis, weighted(spectrum.scaling.apply(centred), block.weights)
+
+
 def anova(
     spectrum: Spectrum,
     block: Block,
@@ -32,26 +42,24 @@ def anova(
     shuffle: Shuffle,
     permutations: int,
     progress: bool,
+    shift: float,
 ) -> AnovaTable:
+    """``shift`` is that of a `Geometry`. The permutations keep it, which leaves the test valid."""
     df = np.array([hypothesis.df for hypothesis in hypotheses], int)
     tested = np.flatnonzero(df)
     squares = np.r_[np.zeros(len(df)), spectrum.rss[-1]]
     statistics = np.full(len(df) + 1, np.nan)
     pvalues = statistics.copy()
     if len(tested):
-        projection = spectrum.projection
-        width = block.layout.width
-        check_size(len(block), width + spectrum.q, "A permutation", "Test a sample of the rows.")
-        centred = as_observed(block).response.read(slice(None), projection.mean[width:])
-        tests = PermutationTests(
-            basis=weighted(Basis.of(projection).of_rows(block.design), block.weights),
-            response=weighted(spectrum.scaling.apply(centred), block.weights),
-            hypotheses=[hypotheses[number] for number in tested.tolist()],
-        )
+        chosen = [hypotheses[number] for number in tested.tolist()]
+        tests = PermutationTests(*permuted_rows(spectrum, block), chosen)
         squares[tested] = tests.squares
         statistics[tested] = tests.ratios * spectrum.df / df[tested]
         pvalues[tested] = tests.pvalues(shuffle, permutations, progress)
         if hypotheses[0].largest:  # An axis can be significant only if the stronger ones are.
             pvalues[tested] = np.maximum.accumulate(pvalues[tested])
+    if shift:
+        squares -= shift * np.r_[df, spectrum.df]
+        statistics[tested] = squares[tested] / df[tested] / (squares[-1] / spectrum.df)
     variances = squares / (len(block) - block.intercept)
     return AnovaTable([*df.tolist(), spectrum.df], variances, statistics, pvalues)

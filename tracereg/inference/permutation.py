@@ -101,6 +101,19 @@ def within_strata(strata: Indices, rng: np.random.Generator) -> Shuffle:
     return shuffle
 
 
+def whole_plots(members: Indices, strata: Indices, rng: np.random.Generator) -> Shuffle:
+    """``members`` has the rows of each plot, and ``strata`` each plot's stratum. The rows keep
+    their order as a plot takes another's place."""
+    of_plots = within_strata(strata, rng)
+    places = np.argsort(members.ravel())
+
+    def shuffle(rows: Array, count: int) -> Array:
+        moved = of_plots(members.astype(float), count).astype(np.intp).reshape(count, -1)
+        return rows.take(moved[:, places], axis=0)
+
+    return shuffle
+
+
 def by_cluster_signs(clusters: Indices, rng: np.random.Generator) -> Shuffle:
     """The rows of a cluster are dependent, so they stay in place and change sign together."""
 

@@ -40,6 +40,17 @@ def bootstrap_draw(estimate: Estimate[RegressionDetail], problem: Problem) -> Dr
     return resampling.wild(problem, fitted, noise, colour)
 
 
+def bootstrap_of_fit(estimate: Estimate[RegressionDetail], problem: Problem) -> Draw:
+    """Random signs for the fit's own residuals, by any clusters or runs."""
+    block, options = problem
+    if block.clusters is None:
+        runs = as_modelled(block, as_observed, options).in_memory("bootstrap()").clusters
+        problem = Problem(replace(block, clusters=runs), options)
+    fitted = estimate.predict(block)
+    used = (estimate.detail.unpenalised + estimate.detail.span) / len(block)
+    return resampling.wild(problem, fitted, (block.response.array() - fitted) / np.sqrt(1 - used))
+
+
 def runs_for_folds(block: Block, options: Options, folds: int) -> Indices:
     """The runs of a series, made shorter if there are too few of them."""
     if block.series is not None and len(np.unique(block.series)) < folds:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -99,6 +99,13 @@ class Towards:
         return values
 
 
+class CodedFactor(NamedTuple):
+    """The ``codes`` of its levels, and the ``span`` of the columns that they fill."""
+
+    span: slice
+    codes: Indices
+
+
 # One block of columns. Indexing it by rows gives an array.
 ColumnBlock: TypeAlias = Array | Product | Selected | Towards
 
@@ -176,6 +183,17 @@ class Columns:
                 is_whole = np.array_equal(own, np.arange(block.shape[1]))
                 blocks.append(block if is_whole else block[:][:, own])
         return Columns(tuple(blocks), self.length)
+
+    def single_factors(self) -> Iterator[CodedFactor]:
+        """The blocks that code one factor."""
+        for span, block in self.spans():
+            whole = block
+            while isinstance(whole, Selected):
+                whole = whole.block
+            if isinstance(whole, Product) and len(whole.factors) == 1:
+                compacted = _compact(block)
+                assert isinstance(compacted, Product)
+                yield CodedFactor(span, np.asarray(compacted.factors[0], np.intp))
 
     def spans(self) -> Iterator[tuple[slice, ColumnBlock]]:
         """Each block with the columns that it fills."""

@@ -9,18 +9,21 @@ from typing import Self
 
 import numpy as np
 
-from tracereg.arguments import Seed, check_integer, seed_of
+from tracereg.arguments import Seed, check_choice, check_integer, check_level, seed_of
 from tracereg.core.options import MAXITER, TOL, Options
 from tracereg.core.rows import Block
 from tracereg.data.containers import Argument
-from tracereg.data.families import Families
+from tracereg.data.families import GAUSSIAN, Families
 from tracereg.data.table import Role
 from tracereg.data.types import UserData
 from tracereg.formula.coding import Part
+from tracereg.formula.constraints import terms_named
 from tracereg.formula.namespace import caller_namespace
 from tracereg.formula.parser import Formula
 from tracereg.formula.reading import Parts, Sample, read_arrays, read_formula
+from tracereg.inference.spans import Submodels
 from tracereg.linalg.arrays import Indices
+from tracereg.linalg.threads import serial_blas
 from tracereg.models.base import Model, finished, select, with_axes
 from tracereg.models.dominance import dominant_rows, warn_of
 from tracereg.models.families import of_responses
@@ -34,12 +37,16 @@ from tracereg.models.regression_arguments import (
     with_folds,
 )
 from tracereg.models.regression_data import RegressionData
+from tracereg.models.regression_geometry import in_geometry, without_shift
 from tracereg.models.regression_sparse import fit_sparse
+from tracereg.models.terms import Partition, Steps, forward, partition
 from tracereg.results import RegressionResults
 from tracereg.results.families import Labels
+from tracereg.results.shuffling import Shuffling, shuffling_of
 from tracereg.solvers.glm import assembly as glm
 from tracereg.solvers.projection import solver
 from tracereg.solvers.projection.rules import RULES
+from tracereg.solvers.projection.spectrum import decompose
 
 _DEFAULT_FOLDS = 10
 
@@ -131,7 +138,7 @@ class ReducedRankRegression(Model):
         <RegressionResults ...: rank ..., 51 observations, R2 ...>
         """
         families = Families(family, trials)
-        sample = read_formula(formula, data, _roles, caller_namespace(), weights, missing, families)
+        sample = read_formula(formula, data, roles, caller_namespace(), weights, missing, families)
         return cls._of(sample, families)
 
     def _take(self, sample: Sample, families: Families) -> None:
@@ -272,6 +279,8 @@ class ReducedRankRegression(Model):
             options = for_family(options, request, self._family, is_tuned, method)
         else:
             reject_conflicts(options, request)
+            df = self._data.compressed.projection.df
+            request = in_geometry(self._design.geometry, request, options, df)
         if sparse:
             block = rows.verified().in_memory("sparse=True").block
             options, estimate = fit_sparse(block, options, request)
@@ -300,8 +309,113 @@ class ReducedRankRegression(Model):
             )
         if not robust:
             warn_of(self._dominant_rows, stacklevel=2)
+        shift = self._design.geometry.shift
+        estimate = without_shift(estimate, data.compressed.projection, shift)
         estimate = finished(estimate, rows, selected.set_aside, stacklevel=2)
         return RegressionResults(self._design, options, estimate, rows)
+
+    def partition(
+        self,
+        groups: Mapping[str, UserData],
+        *,
+        scaling: str | None = None,
+        permutations: int = 999,
+        strata: UserData = None,
+        plots: UserData = None,
+        random_state: Seed = 0,
+    ) -> Partition:
+        """Split the explained variance among groups of terms, as vegan's ``varpart`` does.
+
+        Parameters
+        ----------
+        groups : mapping
+            From two to four names to terms of the model, as in ``{"soil": "N + P", "space":
+            "cols('mem*')"}``, or to lists of them. A term that is in no group is ignored.
+        scaling : {None, "standardize"}
+        permutations, strata, plots, random_state
+            As for `RegressionResults.anova`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each fraction and for the residual, with ``rsquared_adj`` and, for each
+            group's own fraction, a test. Its ``plot()`` is a Venn diagram, and its ``totals`` have
+            each group regardless of the others.
+        """
+        if not isinstance(groups, Mapping) or not 2 <= len(groups) <= 4:
+            raise ValueError(
+                "partition() takes two to four groups, as in {'a': 'x + y', 'b': 'z'}."
+            )
+        namespace = caller_namespace()
+        term_of = self._design["predictors"].term_of
+        columns = {
+            str(name): np.isin(term_of, terms_named(group, self._design, namespace))
+            for name, group in groups.items()
+        }
+        shuffling = self._shuffling("partition()", permutations, strata, plots, random_state)
+        with serial_blas():
+            return partition(self._submodels(scaling, shuffling), columns, shuffling.description)
+
+    def step(
+        self,
+        alpha: float = 0.05,
+        *,
+        scaling: str | None = None,
+        permutations: int = 999,
+        strata: UserData = None,
+        plots: UserData = None,
+        random_state: Seed = 0,
+    ) -> Steps[Self]:
+        """Forward selection with the double stopping rule, as in vegan's ``ordiR2step``.
+
+        If all terms together are significant, the best one enters for as long as its p-value is at
+        most ``alpha``, and the adjusted R² stays at or below that of all terms.
+
+        Parameters
+        ----------
+        alpha : float
+        scaling : {None, "standardize"}
+        permutations, strata, plots, random_state
+            As for `RegressionResults.anova`.
+
+        Returns
+        -------
+        Steps
+            With the ``terms`` in their order of entry, a ``table``, and the ``model`` of them.
+        """
+        check_integer("permutations", permutations, int(np.ceil(1 / check_level(alpha))) - 1)
+        coding = self._design["predictors"]
+        shuffling = self._shuffling("step()", permutations, strata, plots, random_state)
+        with serial_blas():
+            models = self._submodels(scaling, shuffling)
+            terms, table = forward(models, coding, alpha, shuffling.description)
+        rows = self._rows.in_memory("step()")
+        rows = replace(rows, block=rows.block.with_predictors(coding.columns_in(terms)))
+        model = self._of(Sample(self._design.with_terms(terms), rows), GAUSSIAN)
+        return Steps(table.index.tolist(), table, model)
+
+    def _shuffling(
+        self, what: str, count: int, strata: UserData, plots: UserData, random_state: Seed
+    ) -> Shuffling:
+        if self._family is not None:
+            raise ValueError(f"{what} is for family='gaussian'. Use fit(sparse=True) or anova().")
+        rows = self._rows.verified().in_memory(what)
+        if not self._design.intercept or rows.block.cell_weights is not None:
+            raise ValueError(f"{what} needs an intercept, and complete rows.")
+        return shuffling_of(rows, "nonrobust", count, strata, plots, random_state)
+
+    def _submodels(self, scaling: str | None, shuffling: Shuffling) -> Submodels:
+        geometry = self._design.geometry
+        check_choice(
+            "scaling", scaling, (None, "standardize") if geometry.name == "RDA" else [None]
+        )
+        return Submodels(
+            spectrum=decompose(self._data.compressed.projection, scaling),
+            block=self._rows.in_memory("A permutation").block,
+            shift=geometry.shift,
+            shuffle=shuffling.shuffle,
+            permutations=shuffling.draws,
+        )
 
     def _pilot(self, options: Options) -> Options:
         """The fits that find outliers cut nothing, where the rows are enough for that."""
@@ -314,7 +428,7 @@ class ReducedRankRegression(Model):
 rsc = ReducedRankRegression.from_formula
 
 
-def _roles(formula: Formula) -> Parts:
+def roles(formula: Formula) -> Parts:
     formula.reject_treatments()
     if formula.lowrank or formula.by:
         raise ValueError(

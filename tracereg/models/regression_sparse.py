@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from tracereg.core.options import Options
 from tracereg.core.rows import Block
 from tracereg.models.regression_data import Fit, RegressionData
 from tracereg.solvers import regression
 from tracereg.solvers.noise.learning import Request
-from tracereg.solvers.selection.solver import choose, fit_chosen, with_columns
+from tracereg.solvers.selection.solver import choose, fit_chosen
 
 # Terms that were chosen by mistake in a series hide part of its correlation, so each round learns
 # more of it. A change below the second number is not worth another search.
@@ -36,7 +38,7 @@ def fit_sparse(block: Block, options: Options, request: Request) -> Fit:
     reject_for_sparse(options, block)
     chosen = choose(block, options, regression.fit)
     for _ in range(_MOST_ROUNDS if options.family is None else 0):
-        narrow = with_columns(block, chosen.selected)
+        narrow = block.with_predictors(np.flatnonzero(chosen.selected))
         plain = Options(seed=options.seed)
         noise = RegressionData(narrow, reread=lambda: None).fit(narrow, plain, request).options
         is_settled = abs(noise.serial - options.serial) < _SETTLED and (

@@ -1,10 +1,9 @@
-"""Which hypotheses ``anova`` tests, how the rows are shuffled, and the labelled table."""
+"""Which hypotheses ``anova`` tests, and the labelled table."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from html import escape
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,17 +11,16 @@ import pandas as pd
 from tracereg.arguments import listing
 from tracereg.core.options import Options
 from tracereg.core.rows import Block
-from tracereg.data.rows import MemoryRows
-from tracereg.data.types import UserData
 from tracereg.formula.coding import Coding
+from tracereg.formula.design import Design
 from tracereg.formula.parser import Term
 from tracereg.inference import permutation, score_tests
 from tracereg.inference.anova import anova
 from tracereg.inference.permutation import Hypothesis
-from tracereg.inference.resampling import units_of
 from tracereg.linalg.aliasing import RELATIVE_TOLERANCE
 from tracereg.linalg.arrays import Indices
 from tracereg.linalg.threads import blas_for
+from tracereg.results.shuffling import Shuffling
 from tracereg.solvers.projection.passes import FEWEST_CLUSTERS
 from tracereg.solvers.projection.spectrum import Spectrum
 
@@ -32,6 +30,7 @@ _TESTS = {
     "terms": "test of each term after those above it",
     "margin": "test of each term after all others",
     "axis": "test of each axis after the stronger ones",
+    "nested": "test of what the larger model adds",
 }
 
 
@@ -49,26 +48,30 @@ class AnovaFrame(pd.DataFrame):
 def anova_table(
     *,
     spectrum: Spectrum,
-    coding: Coding,
-    rows: MemoryRows,
-    rank: int,
+    design: Design,
+    block: Block,
+    hypotheses: dict[str, Hypothesis],
     options: Options,
     by: str | None,
-    strata: UserData,
-    permutations: int,
-    rng: np.random.Generator,
+    shuffling: Shuffling,
     progress: bool,
 ) -> pd.DataFrame:
-    hypotheses = _hypotheses(spectrum, coding, rank, by)
-    codes = None if strata is None else pd.factorize(rows.group_labels(strata))[0]
-    shuffle, shuffling = _shuffle(rows.block, options.cov_type, codes, rng)
+    coding = design["predictors"]
     with blas_for(spectrum.k):
-        table = anova(spectrum, rows.block, [*hypotheses.values()], shuffle, permutations, progress)
+        table = anova(
+            spectrum,
+            block,
+            [*hypotheses.values()],
+            shuffling.shuffle,
+            shuffling.draws,
+            progress,
+            design.geometry.shift,
+        )
     names = list(hypotheses)
-    unmoved = [] if codes is None else _constant_within(codes, rows.block, coding, names, by)
+    unmoved = _unmoved(shuffling.trading, block, coding, names, by)
     table.pvalue[:-1][[name in unmoved for name in names]] = np.nan
     labelled = AnovaFrame(table._asdict(), pd.Index([*hypotheses, "Residual"]))
-    notes = [f"F {_TESTS[by]}, in the full-rank fit; {permutations:,} {shuffling}."]
+    notes = [f"F {_TESTS[by]}, in the full-rank fit; {shuffling.description}."]
     if options.serial:
         notes.append(f"The rows are filtered for a serial correlation of {options.serial:g}.")
     if by == "margin" and (left_out := [x for x in coding.term_names if x not in hypotheses]):
@@ -76,7 +79,9 @@ def anova_table(
     if aliased := [name for name, hypothesis in hypotheses.items() if not hypothesis.df]:
         notes.append(f"Spanned by other terms, so not tested: {listing(aliased)}.")
     if unmoved:
-        notes.append(f"Constant within the strata, so without a p-value: {listing(unmoved)}.")
+        notes.append(
+            f"The same in all such permutations, so without a p-value: {listing(unmoved)}."
+        )
     if by == "axis" and len(hypotheses) < spectrum.usable:
         notes.append(f"Axes {len(hypotheses) + 1} to {spectrum.usable} were not tested.")
     labelled.attrs["notes"] = notes
@@ -111,31 +116,15 @@ def score_table(
     return table
 
 
-class _Shuffling(NamedTuple):
-    shuffle: permutation.Shuffle
-    description: str
-
-
-def _shuffle(
-    block: Block, cov_type: str, strata: Indices | None, rng: np.random.Generator
-) -> _Shuffling:
-    """Rows that are not alike cannot trade places, but their noise can change its sign."""
-    if strata is not None:
-        return _Shuffling(permutation.within_strata(strata, rng), "permutations within strata")
-    if cov_type == "nonrobust":
-        return _Shuffling(permutation.within_strata(np.zeros(len(block), int), rng), "permutations")
-    units = {"cluster": "clusters", "runs": "runs of rows"}.get(cov_type, "rows")
-    codes = pd.factorize(units_of(block))[0]
-    return _Shuffling(permutation.by_cluster_signs(codes, rng), f"sign flips of {units}")
-
-
-def _constant_within(
-    strata: Indices, block: Block, coding: Coding, names: list[str], by: str | None
+def _unmoved(
+    trading: Indices | None, block: Block, coding: Coding, names: list[str], by: str | None
 ) -> list[str]:
-    """The hypotheses whose columns no permutation within the strata would change."""
+    """The hypotheses whose columns are the same in all rows that can trade places."""
+    if trading is None:
+        return []
     columns = block.predictors.dense()
-    first = np.unique(strata, return_index=True)[1]
-    steps = np.abs(columns - columns[first[strata]]).max(axis=0)
+    first = np.unique(trading, return_index=True)[1]
+    steps = np.abs(columns - columns[first[trading]]).max(axis=0)
     varies = steps > RELATIVE_TOLERANCE * np.ptp(columns, axis=0)
     if by not in ("terms", "margin"):
         return [] if varies.any() else names
@@ -143,7 +132,7 @@ def _constant_within(
     return [name for name in names if name not in varying]
 
 
-def _hypotheses(
+def hypotheses_of(
     spectrum: Spectrum, coding: Coding, rank: int, by: str | None
 ) -> dict[str, Hypothesis]:
     projection = spectrum.projection

@@ -18,33 +18,41 @@ from tracereg.core.solver import Solver, as_observed
 from tracereg.data.rows import LabelledRows, MemoryRows
 from tracereg.data.table import Role
 from tracereg.data.types import UserData
-from tracereg.estimates.least_squares import Covariance
+from tracereg.estimates.least_squares import Basis, Covariance
 from tracereg.estimates.regression import RegressionDetail
 from tracereg.formula.new_rows import PREDICTING, Given, read_new
 from tracereg.inference import resampling, sandwich, score_tests
 from tracereg.inference.comparison import compare_rules
 from tracereg.inference.influence import influence
+from tracereg.inference.ordination import eigenvalues
+from tracereg.inference.permutation import Hypothesis
 from tracereg.inference.rank_tests import rank_tests
-from tracereg.inference.regression_samples import bootstrap_draw, runs_for_folds
-from tracereg.linalg.arrays import Array, Indices, Mask
+from tracereg.inference.regression_samples import bootstrap_draw, bootstrap_of_fit, runs_for_folds
+from tracereg.inference.spans import unit_predictors
+from tracereg.linalg.aliasing import column_norms
+from tracereg.linalg.arrays import Array, Indices, Mask, divide_or_zero, row_squares
 from tracereg.linalg.projection import Projection, RowProducts
 from tracereg.report import Report
 from tracereg.report.plots import matrices
 from tracereg.report.plots import regression as plots
-from tracereg.results import summary
-from tracereg.results.anova import MOST_AXES, anova_table, score_table
+from tracereg.report.plots import terms as term_plots
+from tracereg.results import hypotheses, summary
+from tracereg.results.anova import MOST_AXES, anova_table, hypotheses_of, score_table
 from tracereg.results.base import REFITS, Results, Scheme
 from tracereg.results.families import levels_of
 from tracereg.results.labelling import Labeller, components, flat, labels_of
+from tracereg.results.ordination import Ordination, numbered, ordination_of
 from tracereg.results.prediction import Prediction
 from tracereg.results.regression_plots import residual_plot, triplot
-from tracereg.results.regression_summary import describe
+from tracereg.results.regression_summary import by_choice, describe
+from tracereg.results.shuffling import shuffling_of
 from tracereg.solvers import regression as solver
 from tracereg.solvers.glm import solver as glm
 from tracereg.solvers.noise.serial import as_modelled
 from tracereg.solvers.projection import passes
+from tracereg.solvers.projection.preparation import compress, prepare
 from tracereg.solvers.projection.rules import degrees_of_freedom
-from tracereg.solvers.projection.spectrum import decompose
+from tracereg.solvers.projection.spectrum import Spectrum, decompose
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -94,6 +102,27 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         return self.row_factors
 
     @property
+    def predictor_loadings(self) -> pd.DataFrame:
+        """Predictors by components: their correlations with the `scores`. Unlike the weights, these
+        depend neither on the units nor on how the predictors are correlated with one another."""
+        projection = self._of_design("predictor_loadings")
+        scores = projection.predictors @ self.estimate.matrix.left
+        loadings = unit_predictors(projection).T @ divide_or_zero(scores, column_norms(scores))
+        return pd.DataFrame(loadings, self.design.row_labels, components(self.rank))
+
+    @property
+    def vif(self) -> pd.Series:
+        """The variance inflation factor of each column of the conditions and predictors; NaN if it
+        is aliased."""
+        projection = self._of_design("vif")
+        if projection.is_wide:
+            raise ValueError("With more predictors than rows, every vif is infinite.")
+        factors = np.full(projection.layout.width, np.nan)
+        kept = projection.kept
+        factors[kept] = row_squares(Basis.of(projection).inverse) * projection.norms[kept] ** 2
+        return pd.Series(factors, self._terms[int(self.design.intercept) :], name="vif")
+
+    @property
     def scores(self) -> pd.DataFrame:
         """Rows by components: the combinations of the predictors that carry the fit."""
         compute = partial(self._detail.scores, self.estimate.matrix)
@@ -139,6 +168,40 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         if values is None:
             raise ValueError(f"{name} belongs to fit(sparse=True). This fit has every predictor.")
         return pd.Series(values, self.design.row_labels, name=name, copy=True)
+
+    # Ordination
+
+    @property
+    def eigenvalues(self) -> pd.Series:
+        """The variances of all constrained axes of the full-rank fit, and then of the unconstrained
+        ones, under vegan's names. In a scaled fit they are those of standardized responses."""
+        self._reject_family("eigenvalues", "Read ordination().eigenvalues.")
+        geometry = self.design.geometry
+        scaling = self.options.scaling and "standardize"
+        found = eigenvalues(self._as_observed("eigenvalues"), scaling, geometry.shift)
+        names = [
+            *numbered(geometry.name, len(found.constrained)),
+            *numbered(geometry.residual_name, len(found.unconstrained)),
+        ]
+        return pd.Series(np.concatenate(found), names, name="eigenvalue")
+
+    def ordination(self, scaling: int | str = 2, axes: int | None = None) -> Ordination:
+        """The scores of the rows, responses and predictors. At full rank they are vegan's.
+
+        Parameters
+        ----------
+        scaling : {2, 1, 3}, or "species", "sites" or "symmetric"
+            In 2 the angles between responses show their correlations, and in 1 the distances
+            between rows show their differences.
+        axes : int, optional
+            By default the rank, and at least 2. Past the rank they are those of the residuals.
+
+        Returns
+        -------
+        Ordination
+            With ``sites``, ``fitted_sites``, ``species``, ``biplot`` and ``centroids``.
+        """
+        return ordination_of(self, self._fitted_rows("ordination()"), scaling, axes)
 
     # Shares of variance
 
@@ -188,10 +251,13 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
     def df_model(self) -> float:
         """The exact degrees of freedom of the low-rank part, over all responses.
 
-        In a whitened fit they are its free parameters, and with a family their effective number.
+        In a whitened or sparse fit they are its free parameters, and with a family their
+        effective number.
         """
         if self._detail.posterior is not None:
             return self._detail.posterior.used_df
+        if self.options.terms is not None:
+            return float(self.rank * (self._detail.span + self._detail.responses - self.rank))
         self._covariance("degrees of freedom")
         k = self._detail.span
         q = self._detail.responses
@@ -414,7 +480,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             about 1 for a typical row) and ``cooks_distance``.
         """
         rows = self._fitted_rows("get_influence()")
-        if self.options.family is not None:
+        if self.options.family is not None and self.options.terms is None:
             return pd.DataFrame(score_tests.influence(self.estimate, rows.block), rows.index)
         covariance = self._covariance("influence")
         if self.options.serial and not self.serial:
@@ -429,10 +495,29 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
     def _projection(self, what: str) -> Projection:
         if self._detail.holes:
             raise ValueError(f"{what} needs complete rows. Use bootstrap(), or missing='drop'.")
-        if self._detail.projection is None:
-            self._training(what)
-        assert self._detail.projection is not None
-        return self._detail.projection
+        if self._detail.projection is not None:
+            return self._detail.projection
+        # That of all the predictors, where the fit had only some.
+        rows = self._fitted_rows(what).block
+        return prepare(compress(rows, as_observed), rows, as_observed, self.options).projection
+
+    def _as_observed(self, what: str) -> Projection:
+        """Without any filter that the user did not ask for."""
+        if self._detail.unfiltered is not None:
+            return self._detail.unfiltered
+        if self.options.serial and "serial" in self.options.learned:
+            return passes.project_rows(self._fitted_rows(what).block, as_observed).projection
+        return self._projection(what)
+
+    def _of_design(self, what: str) -> Projection:
+        """One that is right about the predictors as they were observed."""
+        detail = self._detail
+        known = detail.unfiltered or (None if self.options.serial else detail.projection)
+        if known is not None:
+            return known
+        rows = self._training(what)
+        fitted = self._trusted(rows) if isinstance(rows, MemoryRows) else rows
+        return passes.project_rows(fitted.numbers, as_observed).projection
 
     def rank_test(self) -> pd.DataFrame:
         """Test, for each rank from 0, whether the true rank is higher.
@@ -463,6 +548,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         strata: UserData = None,
         random_state: Seed = 0,
         progress: bool = True,
+        *,
+        plots: UserData = None,
     ) -> pd.DataFrame:
         """Permutation tests of the full-rank least-squares fit, with vegan's F statistics.
 
@@ -480,6 +567,9 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         random_state : int
         progress : bool
             Show a progress bar in a long run.
+        plots : column name or array, optional
+            Groups of equal size that are permuted whole, within any strata. This is the test of a
+            treatment that was given to whole plots.
 
         Returns
         -------
@@ -489,8 +579,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         """
         check_choice("by", by, (None, "terms", "margin", "axis"))
         if self.options.family is not None:
-            if strata is not None:
-                raise ValueError("With a family, put the strata in Condition() or in groups=.")
+            if strata is not None or plots is not None:
+                raise ValueError("With a family, put strata in Condition(), and plots in groups=.")
             return score_table(
                 block=self._fitted_rows("anova()").block,
                 coding=self.design["predictors"],
@@ -500,22 +590,110 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
                 flips=check_integer("permutations", permutations, 1),
                 rng=np.random.default_rng(seed_of(random_state)),
             )
-        projection = self._projection("anova()")
+        spectrum = self._tested("anova()")
         rows = self._as_modelled(self._fitted_rows("anova()"))
-        if not projection.df:
-            raise ValueError("anova() needs residual degrees of freedom. Use bootstrap().")
         return anova_table(
-            # Whitening is estimated from the unpermuted residuals, and would favour them.
-            spectrum=decompose(projection, self.options.scaling and "standardize"),
-            coding=self.design["predictors"],
-            rows=rows,
-            rank=self.rank,
+            spectrum=spectrum,
+            design=self.design,
+            block=rows.block,
+            hypotheses=hypotheses_of(spectrum, self.design["predictors"], self.rank, by),
             options=self.options,
             by=by,
-            strata=strata,
-            permutations=check_integer("permutations", permutations, 0),
-            rng=np.random.default_rng(seed_of(random_state)),
+            shuffling=shuffling_of(rows, self.cov_type, permutations, strata, plots, random_state),
             progress=progress,
+        )
+
+    def _tested(self, what: str) -> Spectrum:
+        projection = self._projection(what)
+        if not projection.df:
+            raise ValueError(f"{what} needs residual degrees of freedom. Use bootstrap().")
+        # Whitening is estimated from the unpermuted residuals, and would favour them.
+        return decompose(projection, self.options.scaling and "standardize")
+
+    def manova(self, test: str = "Pillai", type: int = 2) -> pd.DataFrame:
+        """The classical tests of each term, in the full-rank fit, as in R's ``car::Anova``.
+
+        Parameters
+        ----------
+        test : {"Pillai", "Wilks", "Hotelling-Lawley", "Roy"}
+        type : {2, 1, 3}
+            Test each term after all others that do not contain it, after those before it, or
+            after all others.
+
+        Returns
+        -------
+        DataFrame
+            A row for each term, with ``df``, the ``statistic``, its approximate ``F`` on ``df_num``
+            and ``df_den`` degrees of freedom, and ``pvalue``.
+        """
+        self._reject_family("manova()", "Use anova().")
+        return hypotheses.manova_table(self, test, type)
+
+    def wald_test(self, hypothesis: UserData, test: str = "Hotelling-Lawley") -> pd.Series:
+        """Test that equations among the coefficients hold for every response, at full rank.
+
+        Parameters
+        ----------
+        hypothesis : str, list of str, or array
+            Such as ``"a = b"`` or ``"g[T.low] = 0, x = 1"``, in the labels of `params`. An array
+            has a row of contrasts for each equation.
+        test : str
+            As for `manova`. With robust errors it is always Wald's, from the sandwich.
+
+        Returns
+        -------
+        Series
+            With the entries of a row of `manova`.
+        """
+        self._reject_family("wald_test()", "Use anova(), or cov_params().")
+        return hypotheses.wald_test(self, hypothesis, test)
+
+    def compare(
+        self,
+        other: RegressionResults,
+        test: str | None = None,
+        permutations: int = 999,
+        *,
+        strata: UserData = None,
+        plots: UserData = None,
+        random_state: Seed = 0,
+    ) -> pd.DataFrame:
+        """Test what the larger of two nested models adds to the smaller, both at full rank.
+
+        Parameters
+        ----------
+        other : RegressionResults
+            A fit of the same rows and responses, with more terms or fewer.
+        test : str, optional
+            One of `manova`'s. By default the test is `anova`'s, under the larger fit's noise.
+        permutations, strata, plots, random_state
+            As for `anova`.
+        """
+        for fit in (self, other):
+            fit._reject_family("compare()", "Put the added terms last, and use anova('terms').")
+        smaller, larger = sorted([self, other], key=lambda x: len(x._projection("compare()").kept))
+        rows, fewer = (x._fitted_rows("compare()") for x in (larger, smaller))
+        if test is not None:
+            projection = larger._as_observed("compare()")
+            if "serial" not in larger.options.learned:
+                rows, fewer = map(larger._as_modelled, (rows, fewer))
+            spans = {"Added": hypotheses.added_span(projection, rows.block, fewer.block)}
+            return hypotheses.classical_table(larger, projection, spans, test, "the added terms")
+        fewer = replace(fewer, block=replace(fewer.block, clusters=rows.block.clusters))
+        rows, fewer = map(larger._as_modelled, (rows, fewer))
+        spectrum = larger._tested("compare()")
+        span = hypotheses.added_span(spectrum.projection, rows.block, fewer.block)
+        return anova_table(
+            spectrum=spectrum,
+            design=larger.design,
+            block=rows.block,
+            hypotheses={"Added": Hypothesis(span, span.shape[1])},
+            options=larger.options,
+            by="nested",
+            shuffling=shuffling_of(
+                rows, larger.cov_type, permutations, strata, plots, random_state
+            ),
+            progress=False,
         )
 
     def compare_ranks(self, progress: bool = True) -> pd.DataFrame:
@@ -534,6 +712,10 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         return pd.DataFrame(list(verdicts.values()), pd.Index(list(verdicts), name="rule"))
 
     def _scheme(self, problem: resampling.Problem) -> Scheme:
+        if self.options.terms is not None:  # Copies of a row would pass for evidence.
+            if self.options.family is not None:
+                return Scheme(resampling.parametric(problem, self.estimate))
+            return Scheme(bootstrap_of_fit(self.estimate, problem))
         if self._detail.holes or self.options.family is not None:
             return super()._scheme(problem)
         return Scheme(bootstrap_draw(self.estimate, problem))
@@ -581,17 +763,33 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         return residual_plot(self, rows, kind, ax)
 
     def plot_triplot(
-        self, components: tuple[int, int] = (1, 2), labels: int = 12, ax: Axes | None = None
+        self,
+        components: tuple[int, int] = (1, 2),
+        labels: int = 12,
+        ax: Axes | None = None,
+        *,
+        scaling: int | str = 2,
+        groups: UserData = None,
     ) -> Axes:
-        """Plot rows, responses and predictors in the plane of two components.
+        """Plot the `ordination` in the plane of two of its axes.
 
-        Rows are placed by their responses. Response arrows are covariances with the components, and
-        predictor arrows correlations; factor levels stand at the centroid of their rows. At rank 1
-        the second axis is the first principal component of the residuals. Only the ``labels``
-        longest arrows of each kind are drawn.
+        Parameters
+        ----------
+        components : pair of int
+        labels : int
+            So many of the strongest responses, and of the strongest predictors, are drawn.
+        ax : Axes, optional
+        scaling : {2, 1, 3}
+        groups : column name or array, optional
+            Labels by which the rows are coloured.
         """
-        rows = self._training("plot_triplot()").in_memory("plot_triplot()")
-        return triplot(self, rows, components, labels, ax)
+        rows = self._fitted_rows("plot_triplot()")
+        return triplot(self, rows, components, labels, scaling, groups, ax)
+
+    def plot_inclusion(self, terms: int = 25, ax: Axes | None = None) -> Axes:
+        """Plot the `inclusion` probabilities of the selected terms and the likeliest others, up to
+        so many ``terms``."""
+        return term_plots.inclusion(by_choice(self), check_integer("terms", terms, 1), ax)
 
 
 def _probabilities(estimate: Estimate[RegressionDetail], block: Block) -> Array:

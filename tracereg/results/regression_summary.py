@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
+from tracereg.arguments import listing
 from tracereg.report import Line, Section, number
 from tracereg.report.content import MAX_COEFFICIENT_ROWS
 from tracereg.report.text import shorten
@@ -18,6 +20,12 @@ if TYPE_CHECKING:
 
 # Beyond this ratio of standard deviations, the responses are probably in different units.
 _UNEQUAL = 20
+_TITLES = {
+    "RDA": "Reduced-Rank Regression",
+    "CCA": "Canonical Correspondence Analysis",
+    "dbRDA": "Distance-Based Redundancy Analysis",
+}
+_MOST_SELECTED = 20
 _BY_RESPONSE = {
     "standardize": "unequal by response",
     "noise": "unequal or correlated by response",
@@ -40,13 +48,14 @@ def describe(results: RegressionResults) -> summary.Description:
     if isinstance(coefficients, Section) and detail.covariance is not None:
         notes = [*_error_notes(results), *notes]
     return summary.Description(
-        title="Reduced-Rank Regression",
+        title=_TITLES[results.design.geometry.name],
         data=list(_data_facts(results)),
         fit=[Line(label, f"{results.rsquared:z.3f}{adjusted}")],
         full_rank=len(results.estimate.selection.singular_values),
         sigma_source=sigma_source,
         parts=[
             *(_shrinkage(results) if has_family else _noise(results)),
+            *_selected(results),
             *_by_response(results),
             coefficients,
         ],
@@ -59,8 +68,11 @@ def _data_facts(results: RegressionResults) -> Iterator[Line]:
     predictors = len(results.design.row_labels)
     responses = len(results.design.names("response"))
     holes = f" ({detail.holes:,} cells missing)" if detail.holes else ""
-    yield Line("Responses", f"{responses:,}{holes}")
+    metric = results.design.geometry.metric
+    yield Line("Distance", metric) if metric else Line("Responses", f"{responses:,}{holes}")
     spanned = f" (span {detail.span:,})" if detail.span < predictors else ""
+    if detail.selected is not None:
+        spanned = f" ({detail.selected.sum():,} selected)"
     yield Line("Predictors", f"{predictors:,}{spanned}")
     if "covariates" in results.design:
         count = len(results.design.names("covariates"))
@@ -114,10 +126,34 @@ def _error_notes(results: RegressionResults) -> Iterator[str]:
         yield summary.conditional_note(" (by the residuals)" if is_known else "")
 
 
+def by_choice(results: RegressionResults) -> pd.DataFrame:
+    """``selected`` and ``inclusion``, with one row for all columns of a term."""
+    table = pd.concat([results.selected, results.inclusion], axis=1)
+    coding = results.design["predictors"]
+    _, first, widths = np.unique(coding.choices, return_index=True, return_counts=True)
+    terms = np.array(coding.term_names, dtype=object)[coding.term_of[first]]
+    stands_alone = (widths == 1) & (coding.widths[coding.term_of[first]] > 1)
+    return table.iloc[first].set_axis(np.where(stands_alone, table.index[first], terms))
+
+
+def _selected(results: RegressionResults) -> Iterator[Line]:
+    if results.options.terms is None:
+        return
+    table = by_choice(results)
+    chances = table["inclusion"][table["selected"]].sort_values(ascending=False, kind="stable")
+    shown = (f"{name} ({chance:.2f})" for name, chance in chances.items())
+    yield Line("Selected", listing(shown, most=_MOST_SELECTED) or "none")
+
+
 def _by_response(results: RegressionResults) -> Iterator[Line]:
     shares = results.estimate.detail.shares.by_response
     names = results.design.names("response")
-    if not results.rank or len(shares) < 2 or np.isnan(shares).all():
+    if (
+        not results.rank
+        or len(shares) < 2
+        or np.isnan(shares).all()
+        or results.design.geometry.metric
+    ):
         return
     low, high = (
         f"{shares[position]:.2f} ({shorten(str(names[int(position)]), 12)})"
@@ -131,6 +167,8 @@ def _coefficients(results: RegressionResults) -> Section | Line:
     predictors, responses = results.design.shape
     terms = len(results.estimate.coefficients.values) + predictors
     has_errors = results.estimate.detail.has_errors
+    if results.design.geometry.name != "RDA":
+        return Line("Scores", "see .ordination(), .eigenvalues and .anova()")
     if 0 < terms * responses <= MAX_COEFFICIENT_ROWS:
         return summary.coefficients(results, has_errors)
     more = ".coef_table()" if has_errors else ".bootstrap()"
@@ -142,6 +180,12 @@ def _rank_notes(results: RegressionResults) -> Iterator[str]:
     options = results.options
     if options.cov_type == "cluster" and 0 < detail.clusters < FEWEST_CLUSTERS:
         yield "With so few clusters, errors are rough and the rank rule ignores the clusters."
+    if options.terms is not None:
+        if results.selected.any():
+            yield "In brackets are inclusion probabilities. R2 flatters; see .cross_validate()."
+        else:
+            yield "No set of terms beats chance, but many weak ones may be there: try ridge='auto'."
+        return
     if options.needs_evidence:
         chosen = "the rank and a ridge penalty" if options.ridge == "auto" else "the rank"
         yield f"No residual degrees of freedom: cross-validation chose {chosen}. R2 flatters."
@@ -162,7 +206,8 @@ def _response_notes(results: RegressionResults) -> Iterator[str]:
     responses = results.design.column_labels
     if not deviations.all():
         yield f"Constant responses: {summary.names(responses[deviations == 0])}."
-    if results.options.scaling or results.options.family or not deviations.any():
+    is_transformed = results.design.geometry.name != "RDA"
+    if results.options.scaling or results.options.family or is_transformed or not deviations.any():
         return
     ratio = deviations.max() / np.quantile(deviations[deviations > 0], 0.5, method="lower")
     if ratio > _UNEQUAL:

@@ -26,6 +26,7 @@ from tracereg.core.estimate import (
     VarianceFunction,
 )
 from tracereg.core.families.distribution import Distribution
+from tracereg.core.geometry import Geometry
 from tracereg.core.options import Options
 from tracereg.core.rows import Block, Split
 from tracereg.data.rows import MemoryRows
@@ -73,8 +74,11 @@ SCHEMA = {
     ),
     # The design. A reference's path, and an expression's code and states, are run at prediction.
     "design": Record(
-        Design, "formula intercept codings unnamed row_labels column_labels lags per_trial mixture"
+        Design,
+        "formula intercept codings unnamed row_labels column_labels lags per_trial mixture "
+        "geometry",
     ),
+    "geometry": Record(Geometry, "name residual_name masses metric shift"),
     "mixture": Record(Mixture, "columns dtypes levelled"),
     "levelled": Record(Levelled, "levels category is_coded"),
     "category": Record(Category, "start is_ordered counts codes calibration with_votes"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axis import Axis
 
 KEPT, DROPPED, ACCENT = "#1f5fa8", "#9a9a9a", "#c8442c"
+PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#000000", "#8c6d31")
 MAX_TICKS = 30
 
 
@@ -32,10 +35,23 @@ def literal(name: object, width: int = 24) -> str:
     return " " + text if text.startswith("_") else text
 
 
+def literals(names: Iterable[object], width: int = 24) -> list[str]:
+    """The same for several names. Those that would look alike are cut less, or not at all."""
+    full = list(map(str, names))
+    texts = [literal(name, width) for name in full]
+    while width < max(map(len, full), default=0):
+        counts = Counter(dict(zip(full, texts, strict=True)).values())
+        width += 4
+        texts = [
+            literal(x, width) if counts[y] > 1 else y for x, y in zip(full, texts, strict=True)
+        ]
+    return texts
+
+
 def name_ticks(axis: Axis, names: pd.Index, most: int = MAX_TICKS) -> None:
     """Label positions 0, 1, ... with names, or with evenly spaced ones if they are many."""
     positions = range(0, len(names), max(1, -(-len(names) // most)))
-    labels = [literal(names[position]) for position in positions]
+    labels = literals(names[position] for position in positions)
     upright = axis is axis.axes.xaxis and len(labels) * max(map(len, labels), default=0) > 45
     axis.set_ticks(positions, labels, rotation=90 * upright, fontsize="small")
 

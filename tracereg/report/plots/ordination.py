@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from itertools import cycle
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tracereg.report.plots.canvas import ACCENT, DROPPED, KEPT, axes, literal
+from tracereg.linalg.arrays import Array
+from tracereg.report.plots.canvas import ACCENT, DROPPED, KEPT, PALETTE, axes, literals
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,36 +18,59 @@ if TYPE_CHECKING:
 _LEVELS = "#2b7a3d"
 _FONT = 8
 _NAMED_ROWS = 30
+_MOST_GROUPS = 21
+# From a point to the rings of its label, in points.
+_GAPS = (5, 14, 24, 36, 50, 68)
+
+
+class Scores(NamedTuple):
+    """Each table has two columns. With ``masses``, the responses are points among the rows."""
+
+    rows: pd.DataFrame
+    responses: pd.DataFrame
+    predictors: pd.DataFrame
+    centroids: pd.DataFrame
+    masses: Array | None
+
+
+class _Named(NamedTuple):
+    points: pd.DataFrame
+    colour: str
+    is_needed: bool = True
 
 
 def triplot(
-    rows: pd.DataFrame,
-    responses: pd.DataFrame,
-    predictors: pd.DataFrame,
-    centroids: pd.DataFrame,
+    scores: Scores,
+    groups: pd.Series | None,
     titles: Sequence[str],
     labels: int,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each table has two columns. Each kind of arrow is scaled, as a whole, to fill the plot."""
-    ax = axes(ax, (6.6, 6.0))
-    reach = np.quantile(np.hypot(*rows.to_numpy().T), 0.95) or 1.0
-    ax.plot(
-        *rows.to_numpy().T, ".", color=DROPPED, alpha=min(1, 9 / len(rows) ** 0.5), label="rows"
-    )
+    """Each kind of arrow is stretched, as a whole, to fill the plot. The legend says how far."""
+    ax = axes(ax, (6.6, 6.4))
+    rows = scores.rows
+    _rows(ax, rows.to_numpy(), groups)
+    reach = np.quantile(_lengths(rows), 0.95) or 1.0
     named = []
-    for table, colour, kind in ((predictors, KEPT, "predictors"), (responses, ACCENT, "responses")):
-        tips = _longest(table, labels)
-        if len(tips):
-            tips = tips * (reach / (np.hypot(*tips.to_numpy().T).max() or 1.0))
-            count = f" ({len(tips)} of {len(table):,})" if len(tips) < len(table) else ""
-            _arrows(ax, tips, colour, kind + count)
-            named.append((tips, colour))
-    if len(centroids := _longest(centroids, 2 * labels)):
+    kinds = ("predictors", scores.predictors, KEPT), ("responses", scores.responses, ACCENT)
+    for kind, table, colour in kinds:
+        masses = scores.masses if kind == "responses" else None
+        tips = _strongest(table, labels, masses)
+        if not len(tips):
+            continue
+        label = kind + f" ({len(tips)} of {len(table):,})" * (len(tips) < len(table))
+        if masses is None:
+            stretch = float(f"{reach / (_lengths(tips).max() or 1.0):.2g}")
+            tips = tips * stretch
+            _arrows(ax, tips, colour, f"{label} \N{MULTIPLICATION SIGN}{stretch:g}")
+        else:
+            ax.plot(*tips.to_numpy().T, "+", color=colour, label=label)
+        named.append(_Named(tips, colour))
+    if len(centroids := _strongest(scores.centroids, 2 * labels)):
         ax.plot(*centroids.to_numpy().T, "D", color=_LEVELS, ms=5, label="factor levels")
-        named.insert(0, (centroids, _LEVELS))
+        named.append(_Named(centroids, _LEVELS))
     if len(rows) <= _NAMED_ROWS:
-        named.append((rows, "#666666"))
+        named.append(_Named(rows, "#666666", is_needed=False))
     for line in (ax.axhline, ax.axvline):
         line(0, color="black", linewidth=0.4, linestyle=":")
     ax.margins(0.14)
@@ -53,7 +78,7 @@ def triplot(
     ax.set_aspect("equal", "datalim")
     ax.legend(
         frameon=False,
-        ncols=4,
+        ncols=3,
         loc="lower center",
         bbox_to_anchor=(0.5, 1),
         fontsize="small",
@@ -63,8 +88,27 @@ def triplot(
     return ax
 
 
-def _longest(table: pd.DataFrame, count: int) -> pd.DataFrame:
-    return table.iloc[np.argsort(-np.hypot(*table.to_numpy().T), kind="stable")[:count]]
+def _rows(ax: Axes, points: Array, groups: pd.Series | None) -> None:
+    alpha = min(1, 9 / len(points) ** 0.5)
+    if groups is None:
+        ax.plot(*points.T, ".", color=DROPPED, alpha=alpha, label="rows")
+        return
+    codes, levels = pd.factorize(groups, sort=groups.dtype != object)
+    if len(levels) > _MOST_GROUPS:
+        raise ValueError(f"Rows can be coloured by {_MOST_GROUPS} groups, not {len(levels):,}.")
+    styles = zip(cycle(PALETTE), cycle("os^vPX"))  # The shapes serve in black and white.
+    for code, (label, (colour, marker)) in enumerate(zip(literals(levels), styles, strict=False)):
+        ax.plot(*points[codes == code].T, marker, color=colour, ms=4, alpha=alpha, label=label)
+
+
+def _lengths(table: pd.DataFrame) -> Array:
+    return np.asarray(np.hypot(*table.to_numpy().T))
+
+
+def _strongest(table: pd.DataFrame, count: int, masses: Array | None = None) -> pd.DataFrame:
+    """By their parts in the variance of the plane. A rare species is far out, but has little."""
+    parts = _lengths(table) ** 2 * (1.0 if masses is None else masses)
+    return table.iloc[np.argsort(-parts, kind="stable")[:count]]
 
 
 def _arrows(ax: Axes, tips: pd.DataFrame, colour: str, label: str) -> None:
@@ -75,30 +119,32 @@ def _arrows(ax: Axes, tips: pd.DataFrame, colour: str, label: str) -> None:
     ax.plot([], [], color=colour, label=label)
 
 
-def _place_labels(ax: Axes, named: Sequence[tuple[pd.DataFrame, str]]) -> None:
-    """Each label takes the first free spot on rings round its point, outward from the origin."""
+def _place_labels(ax: Axes, named: Sequence[_Named]) -> None:
+    """Each label takes the first free spot on rings round its point, outward from the origin. If
+    there is none, one that is needed takes the spot at which it covers least."""
+    if not named:
+        return
     ax.figure.figure.draw_without_rendering()
     to_points = 72 / ax.figure.dpi
     low, high = ax.bbox.get_points() * to_points
     # Boxes as (centre, half size). No label may hide the point of another.
-    points = np.vstack([table.to_numpy() for table, _ in named])
+    points = np.vstack([own.points.to_numpy() for own in named])
     taken = np.c_[ax.transData.transform(points) * to_points, np.full((len(points), 2), 1.5)]
     turns = np.array([0, 1, -1, 2, -2, 3, -3, 4]) * np.pi / 4
-    for table, colour in named:
-        for name, point in zip(table.index, table.to_numpy(), strict=True):
-            text = literal(name, 18)
+    texts = iter(literals([name for own in named for name in own.points.index], 22))
+    for table, colour, is_needed in named:
+        for point, text in zip(table.to_numpy(), texts, strict=False):
             anchor = ax.transData.transform(point) * to_points
             half = np.array([0.31 * len(text), 0.55]) * _FONT
             angles = np.arctan2(point[1], point[0]) + turns
             directions = np.c_[np.cos(angles), np.sin(angles)]
-            spots = np.vstack([anchor + directions * (half + gap) for gap in (5, 14, 24, 36, 50)])
-            apart = np.abs(spots[:, None] - taken[:, :2]) >= half + taken[:, 2:]
-            free = apart.any(axis=2).all(axis=1) & (
-                (low < spots - half) & (spots + half < high)
-            ).all(axis=1)
-            if not free.any():
+            spots = np.vstack([anchor + directions * (half + gap) for gap in _GAPS])
+            overlaps = np.maximum(half + taken[:, 2:] - np.abs(spots[:, None] - taken[:, :2]), 0)
+            outside = np.maximum(np.maximum(low - spots + half, spots + half - high), 0)
+            covered = overlaps.prod(axis=2).sum(axis=1) + 2 * outside @ half[::-1]
+            spot = int(covered.argmin())
+            if covered[spot] and not is_needed:
                 continue
-            spot = int(free.argmax())
             taken = np.vstack([taken, [*spots[spot], *half]])
             leader = {"arrowstyle": "-", "color": colour, "linewidth": 0.3, "shrinkA": 0}
             ax.annotate(

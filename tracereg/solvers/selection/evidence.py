@@ -7,7 +7,7 @@ priors on both, whose variances are learned, its log Bayes factor is about
 
     ½ (θ − a log(1 + θ/a) − b log(1 + θ/b)),   where t_k = θ + a + b + ab/θ.
 
-The rank counts the leading components for which that is positive.
+The rank counts the leading components for which that outweighs the prior odds against them.
 """
 
 from __future__ import annotations
@@ -21,6 +21,9 @@ from tracereg.linalg.arrays import Array, Indices, divide_or_zero
 
 # A fit that leaves less than this share is exact, and no further column can improve on it.
 LEAST_RESIDUAL = 1e-10
+# The prior odds against each component, in logs. For the first they are the test of the whole, and
+# are left to the search, which must pass through sets that do not yet overcome them.
+LOG_ODDS_AGAINST = float(np.log(20))
 
 
 class Evidence(NamedTuple):
@@ -38,22 +41,31 @@ def squared_correlations(coordinates: Array) -> Array:
     return np.clip(squares[..., ::-1], 0, 1 - LEAST_RESIDUAL)
 
 
-def evidence(squares: Array, sizes: Indices, responses: int, rows: int) -> Evidence:
-    """``squares`` has the ρ² of each set as a row, and ``sizes`` has the sets' dimensions."""
+def evidence(
+    squares: Array, sizes: Indices, responses: int, rows: int, inflation: float = 1.0
+) -> Evidence:
+    """``squares`` has the ρ² of each set as a row, and ``sizes`` has the sets' dimensions.
+
+    ``inflation`` is the variance of the effects over that in rows which are alike.
+    """
     before = np.arange(squares.shape[1])
     weights = np.maximum(sizes[:, None] - before, 0.0)
     loadings = responses - before - 1.0
     statistics = -(rows - (sizes[:, None] + responses + 1) / 2) * np.log1p(-squares)
-    excess = statistics - weights - loadings
+    excess = statistics / inflation - weights - loadings
     is_beyond_noise = (weights > 0) & (excess > 2 * np.sqrt(weights * loadings))
     root = np.sqrt(np.maximum(excess**2 - 4 * weights * loadings, 0))
     signal = is_beyond_noise * (excess + root) / 2
     costs = (xlog1py(count, divide_or_zero(signal, count)) for count in (weights, loadings))
-    gains = (signal - sum(costs)) / 2
+    gains = (signal - sum(costs)) / 2 - LOG_ODDS_AGAINST * (before > 0)
     is_kept = np.logical_and.accumulate(gains > 0, axis=1)
     return Evidence(np.sum(gains * is_kept, axis=1), is_kept.sum(axis=1))
 
 
 def log_prior(chosen: int, terms: int) -> float:
-    """Each number of terms is as likely as any other, and so is each set of that number."""
+    """Each number of terms is as likely as any other, and so is each set of that number.
+
+    Past half of the terms that would reward a set for being larger, so there the prior stays level.
+    """
+    chosen = min(chosen, (terms + 1) // 2)
     return float(gammaln(chosen + 1) + gammaln(terms - chosen + 1) - gammaln(terms + 1))

@@ -20,13 +20,13 @@ from scipy.special import expit, softmax
 from tracereg.linalg.arrays import Array, Indices, Mask, row_squares
 from tracereg.solvers.selection.evidence import (
     LEAST_RESIDUAL,
+    LOG_ODDS_AGAINST,
+    Evidence,
     evidence,
     log_prior,
     squared_correlations,
 )
 
-# The prior odds that no term matters, on top of `log_prior`. They are the test of the whole.
-_ODDS_OF_NONE = 20.0
 # So many steps may fail to improve on the best set, if they stay within this much of its score.
 _PATIENCE = 8
 _MARGIN = 12.0
@@ -148,20 +148,22 @@ class Subset:
             coordinates[number] -= coordinates[number] @ span.T @ span
         return _orthonormal(coordinates)
 
-    @cached_property
-    def _judged(self) -> tuple[float, int]:
+    def evidence(self, inflation: float = 1.0) -> Evidence:
         squares = squared_correlations(self.fitted[None])
-        found = evidence(squares, np.array([len(self.basis)]), self.axes, self.data.rows)
-        return float(found.log_factors[0]), int(found.ranks[0])
+        return evidence(squares, np.array([len(self.basis)]), self.axes, self.data.rows, inflation)
+
+    @cached_property
+    def _evidence(self) -> Evidence:
+        return self.evidence()
 
     @property
     def score(self) -> float:
-        """The log of the posterior odds against no terms, but for `_ODDS_OF_NONE`."""
-        return self._judged[0] + log_prior(len(self.terms), self.data.count)
+        """The log of the posterior odds against no terms, but for `LOG_ODDS_AGAINST`."""
+        return float(self._evidence.log_factors[0]) + log_prior(len(self.terms), self.data.count)
 
     @property
     def rank(self) -> int:
-        return self._judged[1]
+        return int(self._evidence.ranks[0])
 
     @cached_property
     def whitening(self) -> Array:
@@ -250,7 +252,12 @@ def best_subset(data: Candidates, allowed: Mask) -> Subset:
 
 def is_credible(subset: Subset, doubt: float = 0.0) -> bool:
     """``doubt`` is the part of its score that is not to be believed."""
-    return bool(subset.rank) and subset.score - doubt > np.log(_ODDS_OF_NONE)
+    return bool(subset.rank) and subset.score - doubt > LOG_ODDS_AGAINST
+
+
+def highest_rank(subset: Subset) -> int:
+    """A weak component may lie past the axes that were best for choosing the terms."""
+    return max(subset.on(axes).rank for axes in _doubling(subset.data.responses.shape[1]))
 
 
 def _doubling(most: int) -> Iterator[int]:
@@ -291,6 +298,8 @@ def inclusion(subset: Subset, allowed: Mask, doubt: float) -> Array:
     """
     allowed = allowed & subset.data.usable
     absent = np.ones(len(allowed))
+    if not subset.terms:
+        return 1 - absent
     added = subset.additions(allowed, _RIVALS)
     absent[added.terms] = expit(subset.score - added.scores)
     for term in subset.terms:
@@ -300,4 +309,4 @@ def inclusion(subset: Subset, allowed: Mask, doubt: float) -> Array:
         empty = without.score if without.terms else -np.inf
         shares = softmax(np.r_[subset.score, rivals.scores, empty])
         absent[np.r_[term, rivals.terms]] *= 1 - shares[:-1]
-    return (1 - absent) * expit(subset.score - doubt - np.log(_ODDS_OF_NONE))
+    return (1 - absent) * expit(subset.score - doubt - LOG_ODDS_AGAINST)

@@ -3,8 +3,9 @@
 Model
     Only some terms have coefficients, and those have low rank.
 Choice
-    The `search` finds the set of terms with the best `evidence`, in a `table` of whitened rows. A
-    term whose evidence rests on a few loud rows or clusters is barred, and the search is repeated.
+    The `search` finds the set of terms with the best `evidence`, in a `table` of whitened rows.
+    Loud rows are weighted down, and a term whose evidence still rests on a few rows or clusters is
+    barred. The search is then repeated.
     With a family, the responses are the deviance residuals of the fit without predictors.
 Estimate
     The ordinary solver fits the chosen columns at the rank of that evidence, with shrinkage.
@@ -22,17 +23,19 @@ from tracereg.core.options import Options
 from tracereg.core.rows import Block
 from tracereg.core.solver import Solver, as_observed
 from tracereg.estimates.regression import RegressionDetail
-from tracereg.linalg.arrays import Array, Mask
+from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.threads import blas_for
 from tracereg.solvers.noise.serial import as_modelled
 from tracereg.solvers.selection import search
 from tracereg.solvers.selection.evidence import log_prior
 from tracereg.solvers.selection.search import Subset
-from tracereg.solvers.selection.table import Table
+from tracereg.solvers.selection.table import Table, quieted, standardized
 
 RegressionSolver = Solver[RegressionDetail]
 
+# If the evidence of most terms is inflated, the first searches are each followed by new weights.
 _MOST_SEARCHES = 10
+_REWEIGHTINGS = 2
 
 
 class Chosen(NamedTuple):
@@ -54,47 +57,58 @@ def choose(block: Block, options: Options, solver: RegressionSolver) -> Chosen:
     else:
         response = _residuals(block, options, solver)
     with blas_for(min(len(block), block.layout.width)):
-        table = Table.of(block, response, options.terms)
-        subset, inclusion, is_credible = _supported(table)
-    selected = np.zeros(len(inclusion), bool)
-    selected[list(subset.terms)] = is_credible
-    widths = np.diff(table.starts)
-    return Chosen(selected.repeat(widths), inclusion.repeat(widths), subset.rank * is_credible)
+        return _supported(block, response, options.terms)
 
 
-class _Supported(NamedTuple):
-    subset: Subset
-    inclusion: Array
-    is_credible: bool
-
-
-def _supported(table: Table) -> _Supported:
+def _supported(block: Block, response: Array, term_of: Indices) -> Chosen:
+    block = quieted(block, standardized(response, block))
+    table = Table.of(block, response, term_of)
     allowed = np.ones(len(table.starts) - 1, bool)
-    for _ in range(_MOST_SEARCHES):
+    for number in range(_MOST_SEARCHES):
         subset = search.best_subset(table.candidates, allowed)
-        if not subset.terms:
-            return _Supported(subset, np.zeros(len(allowed)), is_credible=False)
-        size = len(subset.terms)
-        count = table.candidates.count
-        price = log_prior(size - 1, count) - log_prior(size, count)
-        removals = subset.removals(size)
-        gains = np.zeros(len(allowed))
-        gains[removals.terms] = np.maximum(subset.score - removals.scores + price, 0)
-        terms = np.array(subset.terms)
-        believed = gains[terms] / table.inflations(subset)
-        doubt = float(np.sum(gains[terms] - believed))
-        barred = terms[believed < np.minimum(price, gains[terms])]
-        if not (len(barred) and search.is_credible(subset)):
+        doubt = 0.0
+        if not search.is_credible(subset):
             break
-        allowed[barred] = False
-    return _Supported(
-        subset, search.inclusion(subset, allowed, doubt), search.is_credible(subset, doubt)
+        fit = table.by_row(subset)
+        inflations = table.inflations(fit)
+        overall = max(inflations.mean(), table.null_inflation(subset.axes))
+        doubt = float(subset.evidence().log_factors[0] - subset.evidence(overall).log_factors[0])
+        barred = _unsupported(subset, inflations)
+        is_unequal = np.mean(inflations > 1) > 0.5 and block.clusters is None
+        if is_unequal and number < _REWEIGHTINGS:
+            block = quieted(block, table.left_out(fit).errors)
+            table = Table.of(block, response, term_of)
+        elif barred:
+            allowed[barred] = False
+        else:
+            break
+    selected = np.zeros(len(allowed), bool)
+    selected[list(subset.terms)] = search.is_credible(subset, doubt)
+    widths = np.diff(table.starts)
+    return Chosen(
+        selected=selected.repeat(widths),
+        inclusion=search.inclusion(subset, allowed, doubt).repeat(widths),
+        rank=search.highest_rank(subset) if selected.any() else 0,
     )
+
+
+def _unsupported(subset: Subset, inflations: Array) -> list[int]:
+    """The terms whose evidence falls short of their price in the prior, once it is deflated."""
+    size = len(subset.terms)
+    count = subset.data.count
+    price = log_prior(size - 1, count) - log_prior(size, count)
+    barred = []
+    for term, inflation in zip(subset.terms, inflations, strict=True):
+        if inflation > 1:
+            left = subset.minus(term).evidence(inflation).log_factors
+            if subset.evidence(inflation).log_factors - left <= price:
+                barred.append(term)
+    return barred
 
 
 def _residuals(block: Block, options: Options, solver: RegressionSolver) -> Array:
     """A category has one for each level, and a hole has 0."""
-    none = with_columns(block, np.zeros(block.layout.predictors, bool))
+    none = block.with_predictors(np.zeros(0, np.intp))
     estimate = solver(none, as_observed, replace(options, rank=0, terms=None))
     assert estimate.family is not None
     distribution = estimate.family.distribution
@@ -105,11 +119,6 @@ def _residuals(block: Block, options: Options, solver: RegressionSolver) -> Arra
         sizes /= np.sqrt(block.weights)[:, None]
     is_level = distribution.are("categorical").repeat(distribution.mean_counts)
     return np.nan_to_num(np.where(is_level, errors, np.sign(errors) * sizes))
-
-
-def with_columns(block: Block, selected: Mask) -> Block:
-    predictors = block.predictors.only(np.flatnonzero(selected))
-    return replace(block, predictors=predictors, shape=(predictors.width, block.shape[1]))
 
 
 def options_for(chosen: Chosen, options: Options) -> Options:
@@ -129,7 +138,8 @@ def fit_chosen(
 ) -> Estimate[RegressionDetail]:
     """With zeros for the other columns, and without the errors that would ignore the choice."""
     selected = chosen.selected
-    estimate = solver(with_columns(block, selected), as_observed, options_for(chosen, options))
+    narrow = block.with_predictors(np.flatnonzero(selected))
+    estimate = solver(narrow, as_observed, options_for(chosen, options))
 
     def widened(values: Array) -> Array:
         wide = np.zeros((len(selected), *values.shape[1:]))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -22,6 +23,17 @@ _ROUNDING = 1e-7
 _ROWS_PER_AXIS = 3
 # A variance counts as inflated if it is so many of its standard errors too large.
 _STANDARD_ERRORS = 2.0
+# No row's errors may have more than this many times the mean sum of squares.
+_LOUDEST = 4.0
+_QUIETING_ROUNDS = 5
+
+
+class LeftOut(NamedTuple):
+    """Along the components and then the other axes, with the ``variances`` that rows which were
+    all alike would give them."""
+
+    errors: Array
+    variances: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +50,11 @@ class Table:
     @classmethod
     def of(cls, block: Block, response: Array, term_of: Indices) -> Table:
         count = len(block)
-        roots = np.ones(count) if block.weights is None else np.sqrt(block.weights)
+        roots = weighted(np.ones(count), block.weights)
         codes = np.arange(count) if block.clusters is None else block.clusters
         units = sparse.csr_array((np.ones(count), (codes, np.arange(count))))
         covariates, predictors, responses = (
-            _standardized(x, block)
+            standardized(x, block)
             for x in (block.covariates.dense(), block.predictors.dense(), response)
         )
         ones = roots[:, None] / np.sqrt(roots @ roots)
@@ -75,40 +87,65 @@ class Table:
         root = triangularize(np.hstack([self.predictors, self.axes]))[:width]
         return candidates(root[:, :width], self.starts, root[:, width:], self.rows)
 
-    def inflations(self, subset: Subset) -> Array:
-        """For each term, the sandwich variance of its effects over the one that the evidence
-        assumes; or 1, if chance could explain their difference.
+    def null_inflation(self, axes: int) -> float:
+        """That of the average predictor if none matters. No choice of terms can bias it."""
+        loudness = row_squares(self.axes[:, :axes])
+        return max(
+            float(np.average(loudness / loudness.mean(), weights=row_squares(self.predictors))), 1
+        )
 
-        A row's residual is that of the fit without it, so that a loud row cannot hide behind a
-        predictor that picks it out.
-        """
+    def by_row(self, subset: Subset) -> Subset:
+        """The same terms, with a basis that has an entry for each row."""
         chosen = np.concatenate([np.arange(*self.starts[x : x + 2]) for x in subset.terms])
         starts = np.r_[0, np.cumsum(np.diff(self.starts)[list(subset.terms)])]
-        by_row = candidates(self.predictors[:, chosen], starts, self.axes, self.rows)
-        fit = reduce(Subset.plus, range(len(subset.terms)), Subset.empty(by_row, subset.axes))
-        components = fit.whitening[:, : max(fit.rank, 1)]
-        response = self.axes[:, : fit.axes] @ components
-        residuals = response - fit.basis.T @ (fit.fitted @ components)
+        data = candidates(self.predictors[:, chosen], starts, self.axes, self.rows)
+        return reduce(Subset.plus, range(len(subset.terms)), Subset.empty(data, subset.axes))
+
+    def left_out(self, fit: Subset) -> LeftOut:
+        """Each row's errors in the fit without it. A loud row cannot hide those behind a predictor
+        that picks it out."""
+        response = self.axes[:, : fit.axes] @ fit.whitening
+        residuals = response - fit.basis.T @ (fit.fitted @ fit.whitening)
         spare = 1 - row_squares(fit.basis.T) - row_squares(self.conditions)
         is_exact = spare < _ROUNDING
-        left_out = residuals / np.where(is_exact, 1, spare)[:, None]
-        left_out[is_exact] = response[is_exact]
-        expected = max(np.sum(residuals**2), LEAST_RESIDUAL) / spare.mean() ** 2 / len(spare)
+        errors = residuals / np.where(is_exact, 1, spare)[:, None]
+        errors[is_exact] = response[is_exact]
+        squares = np.maximum(np.mean(residuals**2, axis=0), LEAST_RESIDUAL)
+        return LeftOut(errors, squares / spare.mean() ** 2)
 
-        inflations = np.ones(len(subset.terms))
+    def inflations(self, fit: Subset) -> Array:
+        """For each term of a fit `by_row`, the sandwich variance of its effects over the one that
+        the evidence assumes; or 1, if chance could explain their difference."""
+        rank = max(fit.rank, 1)
+        errors, variances = self.left_out(fit)
+        inflations = np.ones(len(fit.terms))
         for number, own in enumerate(fit.own_directions):
             lines = own[own.any(axis=1)] @ fit.basis
             if not len(lines):
                 continue
-            found = sum(np.sum((self.units @ (x[:, None] * left_out)) ** 2) for x in lines)
-            ratio = found / len(lines) / expected
+            found = sum(np.sum((self.units @ (x[:, None] * errors[:, :rank])) ** 2) for x in lines)
+            ratio = found / len(lines) / variances[:rank].sum()
             shares = self.units @ np.mean(lines**2, axis=0)
-            error = np.sqrt(2 * (shares @ shares) / components.shape[1])
+            error = np.sqrt(2 * (shares @ shares) / rank)
             inflations[number] = ratio if ratio > 1 + _STANDARD_ERRORS * error else 1.0
         return inflations
 
 
-def _standardized(values: Array, block: Block) -> Array:
+def quieted(block: Block, errors: Array) -> Block:
+    """With weights that turn down the rows of the loudest ``errors``, which are weighted already.
+    A few predictors could pick those rows out by chance."""
+    factors = np.ones(len(block))
+    for _ in range(_QUIETING_ROUNDS):
+        scaled = weighted(errors, factors)
+        squares = row_squares(divide_or_zero(scaled, column_norms(scaled)))
+        most = _LOUDEST * squares.mean()
+        if squares.max() <= most:
+            break
+        factors *= most / np.maximum(squares, most)
+    return replace(block, weights=factors if block.weights is None else factors * block.weights)
+
+
+def standardized(values: Array, block: Block) -> Array:
     """Weighted, centred if there is an intercept, and of unit length unless constant."""
     weights = np.ones(len(block)) if block.weights is None else block.weights
     centre = block.intercept * weights @ values / weights.sum()

@@ -1,0 +1,55 @@
+"""What `cca` and `dbrda` ask of a fit, and how the shift of their sums of squares is undone."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from tracereg.core.estimate import Estimate
+from tracereg.core.geometry import Geometry
+from tracereg.core.options import Options
+from tracereg.estimates.regression import RegressionDetail
+from tracereg.linalg.projection import Projection
+from tracereg.solvers.noise.learning import Request
+
+
+def in_geometry(geometry: Geometry, request: Request, options: Options, df: int) -> Request:
+    """The transform has already said how responses and rows count."""
+    if geometry.name == "RDA":
+        return request
+    refused = {
+        "scaling=": request.scaling not in ("auto", None),
+        "serial=": request.serial != "auto" and bool(request.serial),
+        "ridge=": bool(options.ridge),
+        "robust=True": options.robust,
+        "sparse=True": options.terms is not None,
+    }
+    for name in (name for name, is_given in refused.items() if is_given):
+        raise ValueError(f"{name} does not go with {geometry.name}. Leave it out, or use rsc.")
+    if not df and options.fixed_rank is None:
+        raise ValueError("The terms leave no residuals to choose a rank by. Use fewer of them.")
+    return request._replace(scaling=None, serial=False)
+
+
+def without_shift(
+    estimate: Estimate[RegressionDetail], projection: Projection, shift: float
+) -> Estimate[RegressionDetail]:
+    """Each direction among the rows got the same share of the shifted total."""
+    if not shift:
+        return estimate
+    each = shift / np.sum(projection.response_norms**2)
+    real = 1 - each * (projection.count - 1)
+    figures = dict(estimate.selection.figures)
+    shares = figures["rsquared"]
+    figures["rsquared"] = (shares - each * np.arange(len(shares))) / real
+    detail = estimate.detail
+    by_covariates = (detail.shares.by_covariates - each * projection.covariate_rank) / real
+    return replace(
+        estimate,
+        selection=replace(estimate.selection, figures=figures),
+        status=replace(
+            estimate.status, rsquared=float(figures["rsquared"][estimate.selection.rank])
+        ),
+        detail=replace(detail, shares=replace(detail.shares, by_covariates=float(by_covariates))),
+    )
