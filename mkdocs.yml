@@ -20,6 +20,8 @@ nav:
       - docs/summary.md
       - docs/regression.md
       - docs/noise.md
+      - docs/selection.md
+      - docs/ordination.md
       - docs/completion.md
       - docs/dependence.md
       - docs/trace.md

@@ -40,7 +40,6 @@ COMMUNITIES = {
         "river mayflies": ("meaudret", "meaudret$spe", "meaudret$env", False),
         "Tarentaise birds": ("tarentaise", "tarentaise$ecol", "tarentaise$envir", True),
         "Atlas birds": ("atlas", "atlas$birds", "atlas$meteo", True),
-        "Jura birds": ("avijons", "avijons$fau", "avijons$mil", True),
         "Rhone fish": ("jv73", "jv73$poi", "jv73$morpho", False),
         "woodland birds": ("avimedi", "avimedi$fau", "avimedi$plan", False),
         "mite presences": ("mite, mite.pcnm", "mite", "mite.pcnm", True),

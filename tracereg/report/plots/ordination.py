@@ -15,7 +15,7 @@ from tracereg.report.plots.canvas import ACCENT, DROPPED, KEPT, PALETTE, axes, l
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LEVELS = "#2b7a3d"
+_LEVELS = "#262626"
 _FONT = 8
 _NAMED_ROWS = 30
 _MOST_GROUPS = 21
@@ -70,7 +70,7 @@ def triplot(
         ax.plot(*centroids.to_numpy().T, "D", color=_LEVELS, ms=5, label="factor levels")
         named.append(_Named(centroids, _LEVELS))
     if len(rows) <= _NAMED_ROWS:
-        named.append(_Named(rows, "#666666", is_needed=False))
+        named.append(_Named(rows, "#777777", is_needed=False))
     for line in (ax.axhline, ax.axvline):
         line(0, color="black", linewidth=0.4, linestyle=":")
     ax.margins(0.14)
