@@ -7,6 +7,9 @@ import numpy as np
 from tracereg.data.types import UserData
 from tracereg.linalg.arrays import Array, row_squares
 
+# How the code of an expression starts if it is one of these.
+METRICS = ("hellinger(", "chord(", "clr(")
+
 
 def _block(values: UserData) -> Array:
     if np.ndim(values) != 2:

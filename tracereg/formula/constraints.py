@@ -20,6 +20,8 @@ from tracereg.linalg.arrays import Array
 def linear_hypothesis(hypothesis: UserData, terms: pd.Index) -> tuple[Array, Array]:
     """L and the column c of L B = c, from anything that statsmodels' ``wald_test`` takes."""
     names = list(map(key_of, terms))
+    if isinstance(hypothesis, str) and not any("`" in name for name in names):
+        hypothesis = hypothesis.replace("`", "")
     try:
         constraint = patsy.DesignInfo(names).linear_constraint(hypothesis)
     except (patsy.PatsyError, ValueError) as error:

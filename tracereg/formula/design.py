@@ -16,6 +16,7 @@ from tracereg.data.table import Role, Table, Tables
 from tracereg.data.time import Lag, Timing, timing_of
 from tracereg.data.values import factorize
 from tracereg.formula.coding import Coding, Part, columns_read
+from tracereg.formula.compositions import METRICS
 from tracereg.formula.expression import Expression
 from tracereg.formula.mixed import Mixture
 from tracereg.formula.namespace import Reference
@@ -104,6 +105,14 @@ class Design:
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.row_labels), len(self.column_labels)
+
+    @property
+    def has_own_metric(self) -> bool:
+        """Whether a transform of the responses has said how much each of them counts."""
+        coding = self["response"]
+        codes = [x.code for x in coding.expressions.values()]
+        is_composition = len(coding.variables) == len(codes) == 1 and codes[0].startswith(METRICS)
+        return is_composition or self.geometry.name != "RDA"
 
     def with_terms(self, terms: Sequence[int]) -> Design:
         """With only these terms of the predictors, in this order."""

@@ -8,10 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tracereg.arguments import check_size
+from tracereg.core.geometry import Geometry
 from tracereg.core.rows import Block, weighted
 from tracereg.core.solver import as_observed
 from tracereg.estimates.least_squares import Basis
-from tracereg.inference.permutation import Hypothesis, PermutationTests, Shuffle
+from tracereg.inference.permutation import (
+    Hypothesis,
+    PermutationTests,
+    PredictorPermutations,
+    Shuffle,
+)
 from tracereg.linalg.arrays import Array
 from tracereg.solvers.projection.spectrum import Spectrum
 
@@ -35,6 +41,18 @@ def permuted_rows(spectrum: Spectrum, block: Block) -> tuple[Array, Array]:
     return basis, weighted(spectrum.scaling.apply(centred), block.weights)
 
 
+def permutation_tests(
+    basis: Array,
+    response: Array,
+    hypotheses: Sequence[Hypothesis],
+    block: Block,
+    geometry: Geometry,
+) -> PermutationTests:
+    if geometry.masses is None or block.weights is None:
+        return PermutationTests(basis, response, hypotheses)
+    return PredictorPermutations(basis, response, hypotheses, block.weights)
+
+
 def anova(
     spectrum: Spectrum,
     block: Block,
@@ -42,9 +60,9 @@ def anova(
     shuffle: Shuffle,
     permutations: int,
     progress: bool,
-    shift: float,
+    geometry: Geometry,
 ) -> AnovaTable:
-    """``shift`` is that of a `Geometry`. The permutations keep it, which leaves the test valid."""
+    """The permutations keep any shift of the ``geometry``, which leaves the tests valid."""
     df = np.array([hypothesis.df for hypothesis in hypotheses], int)
     tested = np.flatnonzero(df)
     squares = np.r_[np.zeros(len(df)), spectrum.rss[-1]]
@@ -52,14 +70,14 @@ def anova(
     pvalues = statistics.copy()
     if len(tested):
         chosen = [hypotheses[number] for number in tested.tolist()]
-        tests = PermutationTests(*permuted_rows(spectrum, block), chosen)
+        tests = permutation_tests(*permuted_rows(spectrum, block), chosen, block, geometry)
         squares[tested] = tests.squares
         statistics[tested] = tests.ratios * spectrum.df / df[tested]
         pvalues[tested] = tests.pvalues(shuffle, permutations, progress)
         if hypotheses[0].largest:  # An axis can be significant only if the stronger ones are.
             pvalues[tested] = np.maximum.accumulate(pvalues[tested])
-    if shift:
-        squares -= shift * np.r_[df, spectrum.df]
+    if geometry.shift:
+        squares -= geometry.shift * np.r_[df, spectrum.df]
         statistics[tested] = squares[tested] / df[tested] / (squares[-1] / spectrum.df)
     variances = squares / (len(block) - block.intercept)
     return AnovaTable([*df.tolist(), spectrum.df], variances, statistics, pvalues)

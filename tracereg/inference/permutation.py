@@ -23,6 +23,9 @@ from tracereg.progress import track
 
 # A sum of squares below this share of the explained one is the rounding error of a perfect fit.
 _ROUNDING = 1e-24
+# The first keeps the products of unit columns invertible, and the second is wider than its effect.
+_LEAST_SQUARE = 1e-10
+_TIE = 1e-7
 
 
 @dataclass(frozen=True)
@@ -179,3 +182,46 @@ class PermutationTests:
         with np.errstate(divide="ignore", invalid="ignore"):
             ratios = squares / np.where(rss > self._floor, rss, 0.0)
         return np.where(squares > self._floor, ratios, 0.0)
+
+
+class PredictorPermutations(PermutationTests):
+    """The same statistics where the ``weights`` are made of the responses, and must stay with them.
+
+    What is permuted is the unweighted part of the predictors that a hypothesis adds (ter Braak and
+    te Beest). Permuted responses would give far too many small p-values if the weights vary much.
+    """
+
+    def __init__(
+        self, basis: Array, response: Array, hypotheses: Sequence[Hypothesis], weights: Array
+    ) -> None:
+        super().__init__(basis, response, hypotheses)
+        self._response = response
+        self._roots = np.sqrt(weights)[:, None]
+
+    def pvalues(self, shuffle: Shuffle, count: int, progress: bool) -> Array:
+        numbers = track(range(len(self._hypotheses)), "Permuting", progress)
+        reached = np.array([self._reached(number, shuffle, count) for number in numbers])
+        return (1 + reached) / (1 + count) if count else np.full(len(reached), np.nan)
+
+    def _reached(self, number: int, shuffle: Shuffle, count: int) -> int:
+        hypothesis = self._hypotheses[number]
+        first, predictors = np.hsplit(self._basis, [self._first_predictor])
+        rest = np.linalg.qr(hypothesis.span, mode="complete")[0][:, hypothesis.span.shape[1] :]
+        others = np.hstack([first, predictors @ rest])
+        residual = self._response - others @ (others.T @ self._response)
+        total = np.sum(residual**2)
+        tested = predictors @ hypothesis.span / self._roots
+        fixed = np.hstack([others, residual]) * self._roots
+        reached = 0
+        for batch in chunks(count, tested.size):
+            moved = np.swapaxes(shuffle(tested, batch.stop - batch.start), 1, 2)
+            on_others, on_residual = np.split(moved @ fixed, [others.shape[1]], axis=2)
+            moved = moved * self._roots.T
+            products = moved @ np.swapaxes(moved, 1, 2) - on_others @ np.swapaxes(on_others, 1, 2)
+            # A permutation can put a factor's level inside the other terms.
+            products += _LEAST_SQUARE * np.eye(tested.shape[1])
+            coordinates = np.linalg.inv(np.linalg.cholesky(products)) @ on_residual
+            rss = total - np.einsum("bij,bij->b", coordinates, coordinates)
+            ratios = self._ratio(hypothesis.squares(coordinates), rss)
+            reached += int(np.sum(ratios >= self.ratios[number] * (1 - _TIE)))
+        return reached

@@ -7,9 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from tracereg.core.geometry import Geometry
 from tracereg.core.rows import Block
-from tracereg.inference.anova import permuted_rows
-from tracereg.inference.permutation import Hypothesis, PermutationTests, Shuffle
+from tracereg.inference.anova import permutation_tests, permuted_rows
+from tracereg.inference.permutation import Hypothesis, Shuffle
 from tracereg.linalg.arrays import Array, Mask, divide_or_zero
 from tracereg.linalg.projection import Projection
 from tracereg.solvers.projection.spectrum import Spectrum
@@ -51,14 +52,11 @@ class Submodel:
 
 @dataclass(frozen=True, eq=False)
 class Submodels:
-    """Fits and tests for any subsets of the predictors, in a model with an intercept.
-
-    ``shift`` is that of a `Geometry`.
-    """
+    """Fits and tests for any subsets of the predictors, in a model with an intercept."""
 
     spectrum: Spectrum
     block: Block
-    shift: float
+    geometry: Geometry
     shuffle: Shuffle
     permutations: int
 
@@ -78,19 +76,23 @@ class Submodels:
     @cached_property
     def _total(self) -> float:
         norms = self.spectrum.scaling.apply(self.spectrum.projection.response_norms[None])
-        return float(np.sum(norms**2) - self.shift * (len(self.block) - 1))
+        return float(np.sum(norms**2) - self.geometry.shift * (len(self.block) - 1))
 
     @cached_property
     def unexplained(self) -> float:
         """The share that the conditions leave."""
-        return float(self.spectrum.rss[0] - self.shift * self._df) / self._total
+        return float(self.spectrum.rss[0] - self.geometry.shift * self._df) / self._total
 
     def fit(self, columns: Mask, given: Submodel | None = None) -> Submodel:
         known = self._predictors[:, :0] if given is None else given.span
         span = np.hstack([known, beyond(self._predictors[:, columns], known)])
         df = span.shape[1]
-        share = float(np.sum((span.T @ self.spectrum.target) ** 2) - self.shift * df) / self._total
-        left = (self.unexplained - share) * self._df / (self._df - df) if df < self._df else np.nan
+        squares = np.sum((span.T @ self.spectrum.target) ** 2)
+        share = float(squares - self.geometry.shift * df) / self._total
+        conditions = self.spectrum.projection.covariate_rank
+        before = len(self.block) - 1 - self.geometry.effective_df(conditions)
+        after = len(self.block) - 1 - self.geometry.effective_df(conditions + df)
+        left = (self.unexplained - share) * before / after if df < self._df else np.nan
         return Submodel(span, share, self.unexplained - left)
 
     def test(self, larger: Submodel, smaller: Submodel) -> tuple[float, float]:
@@ -102,7 +104,7 @@ class Submodels:
         first = basis.shape[1] - len(larger.span)
         basis = np.hstack([basis[:, :first], basis[:, first:] @ larger.span])
         added = Hypothesis(np.eye(larger.df)[:, smaller.df :], df)
-        tests = PermutationTests(basis, response, [added])
+        tests = permutation_tests(basis, response, [added], self.block, self.geometry)
         pvalue = tests.pvalues(self.shuffle, self.permutations, progress=False)[0]
         noise = max(self.unexplained - larger.rsquared, 0) / (self._df - larger.df)
         gain = (larger.rsquared - smaller.rsquared) / df

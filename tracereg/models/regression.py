@@ -37,7 +37,7 @@ from tracereg.models.regression_arguments import (
     with_folds,
 )
 from tracereg.models.regression_data import RegressionData
-from tracereg.models.regression_geometry import in_geometry, without_shift
+from tracereg.models.regression_geometry import in_geometry, tested_rank, without_shift
 from tracereg.models.regression_sparse import fit_sparse
 from tracereg.models.terms import Partition, Steps, forward, partition
 from tracereg.results import RegressionResults
@@ -159,7 +159,10 @@ class ReducedRankRegression(Model):
             return
         self._data = RegressionData(sample.rows.numbers, sample.rows.verified)
         squares = self._data.compressed.projection.norms**2
-        self._dominant_rows = dominant_rows(self._design, self._rows, squares)
+        if design.geometry.name == "RDA":
+            self._dominant_rows = dominant_rows(self._design, self._rows, squares)
+        else:  # A rare species is loud by design, and these are not the user's numbers.
+            self._dominant_rows = dominant_rows(self._design, self._rows, in_responses=False)
 
     def fit(
         self,
@@ -280,7 +283,7 @@ class ReducedRankRegression(Model):
         else:
             reject_conflicts(options, request)
             df = self._data.compressed.projection.df
-            request = in_geometry(self._design.geometry, request, options, df)
+            request = in_geometry(self._design, request, options, df)
         if sparse:
             block = rows.verified().in_memory("sparse=True").block
             options, estimate = fit_sparse(block, options, request)
@@ -298,6 +301,12 @@ class ReducedRankRegression(Model):
             raise ValueError(f"groups= has no effect with cov_type={cov_type!r}. Leave one out.")
 
         data = self._data
+        geometry = self._design.geometry
+        is_tested = geometry.masses is not None and options.rank_is_free
+        if is_tested:
+            projection = data.compressed.projection
+            found = tested_rank(projection, rows.in_memory("cca"), geometry, options.seed)
+            options = replace(options, rank=found)
         selected = select(solver.fit, rows.verified() if robust else rows, self._pilot(in_force))
         if selected.rows is not rows.numbers:
             data = RegressionData(selected.rows, reread=lambda: None)
@@ -309,8 +318,10 @@ class ReducedRankRegression(Model):
             )
         if not robust:
             warn_of(self._dominant_rows, stacklevel=2)
-        shift = self._design.geometry.shift
-        estimate = without_shift(estimate, data.compressed.projection, shift)
+        estimate = without_shift(estimate, data.compressed.projection, geometry.shift)
+        if is_tested:
+            selection = replace(estimate.selection, chosen_by="permutation tests")
+            estimate = replace(estimate, selection=selection)
         estimate = finished(estimate, rows, selected.set_aside, stacklevel=2)
         return RegressionResults(self._design, options, estimate, rows)
 
@@ -412,7 +423,7 @@ class ReducedRankRegression(Model):
         return Submodels(
             spectrum=decompose(self._data.compressed.projection, scaling),
             block=self._rows.in_memory("A permutation").block,
-            shift=geometry.shift,
+            geometry=geometry,
             shuffle=shuffling.shuffle,
             permutations=shuffling.draws,
         )

@@ -9,15 +9,27 @@ import numpy as np
 from tracereg.core.estimate import Estimate
 from tracereg.core.geometry import Geometry
 from tracereg.core.options import Options
+from tracereg.data.rows import MemoryRows
 from tracereg.estimates.regression import RegressionDetail
+from tracereg.formula.design import Design
+from tracereg.inference import permutation
+from tracereg.inference.anova import anova
 from tracereg.linalg.projection import Projection
+from tracereg.results.shuffling import shuffling_of
 from tracereg.solvers.noise.learning import Request
+from tracereg.solvers.projection.spectrum import decompose
+
+# The chance of adding an axis that is not there, and the permutations for each test.
+_LEVEL = 0.04
+_PERMUTATIONS = 299
 
 
-def in_geometry(geometry: Geometry, request: Request, options: Options, df: int) -> Request:
-    """The transform has already said how responses and rows count."""
+def in_geometry(design: Design, request: Request, options: Options, df: int) -> Request:
+    """A transform has already said how the responses count, and perhaps the rows."""
+    geometry = design.geometry
     if geometry.name == "RDA":
-        return request
+        is_settled = design.has_own_metric and request.scaling == "auto"
+        return request._replace(scaling=None) if is_settled else request
     refused = {
         "scaling=": request.scaling not in ("auto", None),
         "serial=": request.serial != "auto" and bool(request.serial),
@@ -30,6 +42,18 @@ def in_geometry(geometry: Geometry, request: Request, options: Options, df: int)
     if not df and options.fixed_rank is None:
         raise ValueError("The terms leave no residuals to choose a rank by. Use fewer of them.")
     return request._replace(scaling=None, serial=False)
+
+
+def tested_rank(projection: Projection, rows: MemoryRows, geometry: Geometry, seed: int) -> int:
+    """For correspondence analysis, whose heaviest rows can hide their noise from the residuals."""
+    spectrum = decompose(projection, None)
+    cov_type = "nonrobust" if rows.block.clusters is None else "cluster"
+    shuffle = shuffling_of(rows, cov_type, _PERMUTATIONS, None, None, seed).shuffle
+    for rank, axis in enumerate(permutation.axes(spectrum.left, spectrum.usable)):
+        table = anova(spectrum, rows.block, [axis], shuffle, _PERMUTATIONS, False, geometry)
+        if table.pvalue[0] > _LEVEL:
+            return rank
+    return spectrum.usable
 
 
 def without_shift(

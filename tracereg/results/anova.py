@@ -65,13 +65,15 @@ def anova_table(
             shuffling.shuffle,
             shuffling.draws,
             progress,
-            design.geometry.shift,
+            design.geometry,
         )
     names = list(hypotheses)
     unmoved = _unmoved(shuffling.trading, block, coding, names, by)
     table.pvalue[:-1][[name in unmoved for name in names]] = np.nan
     labelled = AnovaFrame(table._asdict(), pd.Index([*hypotheses, "Residual"]))
     notes = [f"F {_TESTS[by]}, in the full-rank fit; {shuffling.description}."]
+    if options.scaling:
+        notes.append("The responses are standardized; fit with scaling=None for their own units.")
     if options.serial:
         notes.append(f"The rows are filtered for a serial correlation of {options.serial:g}.")
     if by == "margin" and (left_out := [x for x in coding.term_names if x not in hypotheses]):

@@ -43,7 +43,7 @@ def _whitening(projection: Projection, what: str) -> Scaling:
         count = len(projection.response_norms)
         raise ValueError(
             f"{what} needs as many residual degrees of freedom as responses; there are "
-            f"{projection.df} for {count:,}. Use anova(), which permutes."
+            f"{projection.df} for {count:,}. Use fewer terms or responses, or anova()."
         ) from None
 
 
@@ -73,6 +73,7 @@ def manova_table(results: RegressionResults, test: str, kind: int) -> pd.DataFra
     if kind not in _TYPES:
         raise ValueError(f"type must be 1, 2 or 3, not {kind!r}.")
     projection = results._as_observed("manova()")
+    _whitening(projection, "manova()")  # To refuse before the work on the terms.
     coding = results.design["predictors"]
     columns = unit_predictors(projection)
     terms = list(map(set, coding.terms))

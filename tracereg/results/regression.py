@@ -179,10 +179,11 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         geometry = self.design.geometry
         scaling = self.options.scaling and "standardize"
         found = eigenvalues(self._as_observed("eigenvalues"), scaling, geometry.shift)
-        names = [
-            *numbered(geometry.name, len(found.constrained)),
-            *numbered(geometry.residual_name, len(found.unconstrained)),
-        ]
+        names: list[str] = []
+        for name, values in zip((geometry.name, geometry.residual_name), found, strict=True):
+            names += numbered(name, len(values[values > 0])) + numbered(
+                f"i{name}", len(values[values < 0])
+            )
         return pd.Series(np.concatenate(found), names, name="eigenvalue")
 
     def ordination(self, scaling: int | str = 2, axes: int | None = None) -> Ordination:
@@ -213,8 +214,13 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         """
         self._reject_family("rsquared_adj", "Read aic, or cross_validate().")
         detail = self._detail
-        df_before = self.nobs - detail.unpenalised - (detail.spans_constant and self.rank > 0)
-        df_after = self.nobs - detail.unpenalised - self.df_model / detail.responses
+        intercept = self.design.intercept
+
+        def df_beyond(columns: float) -> float:
+            return self.nobs - intercept - self.design.geometry.effective_df(columns - intercept)
+
+        df_before = df_beyond(detail.unpenalised + (detail.spans_constant and self.rank > 0))
+        df_after = df_beyond(detail.unpenalised + self.df_model / detail.responses)
         left_before = 1 - self.rsquared_condition
         left_after = left_before - self.rsquared
         return left_before - left_after * df_before / df_after
@@ -599,9 +605,17 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             hypotheses=hypotheses_of(spectrum, self.design["predictors"], self.rank, by),
             options=self.options,
             by=by,
-            shuffling=shuffling_of(rows, self.cov_type, permutations, strata, plots, random_state),
+            shuffling=shuffling_of(rows, self._exchange, permutations, strata, plots, random_state),
             progress=progress,
         )
+
+    @property
+    def _exchange(self) -> str:
+        """The kind of errors that says how rows are rearranged. Correspondence analysis permutes
+        the predictors, to which unequal noise does not matter."""
+        is_unequal = self.cov_type.startswith("HC")
+        is_cca = self.design.geometry.masses is not None
+        return "nonrobust" if is_unequal and is_cca else self.cov_type
 
     def _tested(self, what: str) -> Spectrum:
         projection = self._projection(what)
@@ -691,7 +705,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             options=larger.options,
             by="nested",
             shuffling=shuffling_of(
-                rows, larger.cov_type, permutations, strata, plots, random_state
+                rows, larger._exchange, permutations, strata, plots, random_state
             ),
             progress=False,
         )

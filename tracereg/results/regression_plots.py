@@ -68,10 +68,10 @@ def triplot(
     if max(plane) >= len(found.shares):
         raise ValueError(f"There are {len(found.shares)} axes, so no axis {max(plane) + 1}.")
     shares = found.shares.copy()
-    if results.options.family is not None:  # A share of the deviance is known only for these.
-        shares[:] = np.r_[results.rsquared_by_component, np.full(len(shares), np.nan)][
-            : len(shares)
-        ]
+    if results.options.family is not None:  # The residuals have no share of the deviance.
+        shares[:] = np.nan
+    if not results.design.geometry.shift:
+        shares.iloc[: results.rank] = results.rsquared_by_component.to_numpy()[: len(shares)]
     is_numeric = np.ones(len(found.biplot), bool)
     for factor in rows.block.predictors.single_factors():
         is_numeric[factor.span] = False

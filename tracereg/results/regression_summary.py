@@ -206,7 +206,7 @@ def _response_notes(results: RegressionResults) -> Iterator[str]:
     responses = results.design.column_labels
     if not deviations.all():
         yield f"Constant responses: {summary.names(responses[deviations == 0])}."
-    is_transformed = results.design.geometry.name != "RDA"
+    is_transformed = results.design.has_own_metric
     if results.options.scaling or results.options.family or is_transformed or not deviations.any():
         return
     ratio = deviations.max() / np.quantile(deviations[deviations > 0], 0.5, method="lower")

@@ -73,7 +73,7 @@ def report(results: Results[D, Labelled], own: Description) -> Report:
         _rank_notes(results),
         _aliasing_notes(results),
         of_family,
-        range_notes(status.out_of_range),
+        range_notes(None if results.design.has_own_metric else status.out_of_range),
         own.notes,
     )
     return Report(

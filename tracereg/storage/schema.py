@@ -78,7 +78,7 @@ SCHEMA = {
         "formula intercept codings unnamed row_labels column_labels lags per_trial mixture "
         "geometry",
     ),
-    "geometry": Record(Geometry, "name residual_name masses metric shift"),
+    "geometry": Record(Geometry, "name residual_name masses metric shift chance"),
     "mixture": Record(Mixture, "columns dtypes levelled"),
     "levelled": Record(Levelled, "levels category is_coded"),
     "category": Record(Category, "start is_ordered counts codes calibration with_votes"),

@@ -1,9 +1,14 @@
 """The evidence that some columns, and no others, explain the responses at a low rank.
 
-Let s columns have the canonical correlations ρ_k with q responses, in N rows. Bartlett's statistic
-t_k = −(N − (s + q + 1) / 2) log(1 − ρ_k²) is about a squared singular value of an s × q matrix in
-unit noise. Component k has a = s − k + 1 free weights and b = q − k free loadings. With normal
-priors on both, whose variances are learned, its log Bayes factor is about
+Let s columns have the canonical correlations ρ_k with q responses, in N rows. Noise alone gives a
+largest one of about ρ₀ = sin(asin √(s/N) + asin √(q/N)), and beyond that its chance falls as
+(1 − ρ²) to the power (N − s − q + 1) / 2. So
+
+    t_k = (√s + √q)² + (N − s − q + 1) log((1 − ρ₀²) / (1 − ρ_k²))
+
+is like a squared singular value of an s × q matrix in unit noise. For later components, s and q are
+those that are left. Component k has a = s − k + 1 free weights and b = q − k free loadings. With
+normal priors on both, whose variances are learned, its log Bayes factor is about
 
     ½ (θ − a log(1 + θ/a) − b log(1 + θ/b)),   where t_k = θ + a + b + ab/θ.
 
@@ -51,7 +56,11 @@ def evidence(
     before = np.arange(squares.shape[1])
     weights = np.maximum(sizes[:, None] - before, 0.0)
     loadings = responses - before - 1.0
-    statistics = -(rows - (sizes[:, None] + responses + 1) / 2) * np.log1p(-squares)
+    angles = np.arcsin(np.sqrt(weights / rows)) + np.arcsin(np.sqrt((loadings + 1) / rows))
+    left_by_noise = np.maximum(np.cos(np.minimum(angles, np.pi / 2)) ** 2, LEAST_RESIDUAL)
+    spare = np.maximum(rows - sizes[:, None] - responses + 1, 0)
+    edge = (np.sqrt(weights) + np.sqrt(loadings + 1)) ** 2
+    statistics = edge + spare * np.log(left_by_noise / (1 - squares))
     excess = statistics / inflation - weights - loadings
     is_beyond_noise = (weights > 0) & (excess > 2 * np.sqrt(weights * loadings))
     root = np.sqrt(np.maximum(excess**2 - 4 * weights * loadings, 0))

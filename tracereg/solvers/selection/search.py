@@ -10,8 +10,8 @@ is little noise to hide it, and any other among the later ones.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -30,13 +30,14 @@ from tracereg.solvers.selection.evidence import (
 # So many steps may fail to improve on the best set, if they stay within this much of its score.
 _PATIENCE = 8
 _MARGIN = 12.0
+_MOST_STAGES = 20
 # The moves that are scored exactly in a step, and when inclusion probabilities are found.
 _MOVES = 6
 _RIVALS = 100
 # A column adds nothing if the others leave less than this share of its sum of squares.
 _ALIASED = 1e-9
-# There are at least so many rows for each chosen column.
-_ROWS_PER_COLUMN = 2
+# The chosen columns and the axes take up no more than this share of the rows.
+_MOST_OF_ROWS = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +93,7 @@ class Subset:
     """Some ``terms``, judged on the first ``axes`` of the responses.
 
     The rows of ``basis`` are orthonormal and span the terms. ``loadings`` has every column's
-    coordinates in it.
+    coordinates in it. ``stages`` are the searches that found the terms, if it took several.
     """
 
     data: Candidates
@@ -100,6 +101,7 @@ class Subset:
     terms: tuple[int, ...]
     basis: Array
     loadings: Array
+    stages: tuple[Subset, ...] = ()
 
     @classmethod
     def empty(cls, data: Candidates, axes: int) -> Subset:
@@ -183,7 +185,7 @@ class Subset:
         if len(data.widths) < len(gains):
             gains = np.add.reduceat(gains, data.starts[:-1])
         is_open = allowed & (gains[:, 1] > 0)
-        is_open &= _ROWS_PER_COLUMN * (len(self.basis) + data.widths) <= data.rows
+        is_open &= len(self.basis) + data.widths + self.axes <= _MOST_OF_ROWS * data.rows
         is_open[list(self.terms)] = False
         terms = np.flatnonzero(is_open)
         if len(terms) > 2 * count:
@@ -247,7 +249,32 @@ def best_subset(data: Candidates, allowed: Mask) -> Subset:
         found = _floating(start, allowed & data.usable)
         if not best.terms or (found.terms and found.score > best.score):
             best = found
+    record = best.score
+    for _ in range(_MOST_STAGES if is_credible(best) else 0):
+        more = _in_residuals(best, allowed)
+        if not is_credible(more):
+            break
+        joined = reduce(Subset.plus, more.terms, best.on(max(best.axes, more.axes)))
+        pruned = _floating(joined, allowed & data.usable)
+        stages = (*(best.stages or [best]), more)
+        best = pruned if pruned.score > record else replace(joined, stages=stages)
+        record = max(record, pruned.score)
     return best
+
+
+def _in_residuals(subset: Subset, allowed: Mask) -> Subset:
+    """A new search in what the subset leaves. A component that has terms of its own is out of reach
+    otherwise, as each of them only dilutes the evidence of the other components."""
+    data = subset.data
+    everything = subset.on(data.responses.shape[1])
+    if np.linalg.norm(everything.fitted, 2) ** 2 > 1 - LEAST_RESIDUAL:
+        return Subset.empty(data, 1)
+    root = np.linalg.cholesky(np.eye(everything.axes) - everything.fitted.T @ everything.fitted)
+    axes = np.linalg.solve(root, (data.responses - subset.basis.T @ everything.fitted).T).T
+    predictors = (data.columns - subset.loadings.T @ subset.basis).T
+    rest = candidates(predictors, data.starts, axes, data.rows - len(subset.basis))
+    starts = (Subset.empty(rest, count) for count in sorted({subset.axes, everything.axes}))
+    return max((_floating(x, allowed & rest.usable) for x in starts), key=lambda x: x.score)
 
 
 def is_credible(subset: Subset, doubt: float = 0.0) -> bool:
@@ -271,9 +298,10 @@ def _floating(current: Subset, allowed: Mask) -> Subset:
     failures = 0
     while failures < _PATIENCE and current.score > best.score - _MARGIN:
         moves = current.additions(allowed)
-        if len(moves.terms):
-            current = current.plus(int(moves.terms[0]))
-        failures += 1 if len(moves.terms) else _PATIENCE
+        if not len(moves.terms):
+            break
+        current = current.plus(int(moves.terms[0]))
+        failures += 1
         while True:
             size = len(current.terms)
             records[size] = max(current.score, records.get(size, -np.inf))
@@ -296,6 +324,9 @@ def inclusion(subset: Subset, allowed: Mask, doubt: float) -> Array:
 
     A chosen term shares its place with no term, and with the rivals that could take it.
     """
+    if subset.stages:
+        absent = np.prod([1 - inclusion(stage, allowed, 0.0) for stage in subset.stages], axis=0)
+        return np.asarray((1 - absent) * expit(subset.score - doubt - LOG_ODDS_AGAINST))
     allowed = allowed & subset.data.usable
     absent = np.ones(len(allowed))
     if not subset.terms:

@@ -29,13 +29,11 @@ from tracereg.solvers.noise.serial import as_modelled
 from tracereg.solvers.selection import search
 from tracereg.solvers.selection.evidence import log_prior
 from tracereg.solvers.selection.search import Subset
-from tracereg.solvers.selection.table import Table, quieted, standardized
+from tracereg.solvers.selection.table import Table
 
 RegressionSolver = Solver[RegressionDetail]
 
-# If the evidence of most terms is inflated, the first searches are each followed by new weights.
 _MOST_SEARCHES = 10
-_REWEIGHTINGS = 2
 
 
 class Chosen(NamedTuple):
@@ -61,27 +59,21 @@ def choose(block: Block, options: Options, solver: RegressionSolver) -> Chosen:
 
 
 def _supported(block: Block, response: Array, term_of: Indices) -> Chosen:
-    block = quieted(block, standardized(response, block))
     table = Table.of(block, response, term_of)
     allowed = np.ones(len(table.starts) - 1, bool)
-    for number in range(_MOST_SEARCHES):
+    for _ in range(_MOST_SEARCHES):
         subset = search.best_subset(table.candidates, allowed)
         doubt = 0.0
         if not search.is_credible(subset):
             break
         fit = table.by_row(subset)
-        inflations = table.inflations(fit)
+        inflations = np.maximum(table.inflations(fit), table.tail_inflations(fit))
         overall = max(inflations.mean(), table.null_inflation(subset.axes))
         doubt = float(subset.evidence().log_factors[0] - subset.evidence(overall).log_factors[0])
         barred = _unsupported(subset, inflations)
-        is_unequal = np.mean(inflations > 1) > 0.5 and block.clusters is None
-        if is_unequal and number < _REWEIGHTINGS:
-            block = quieted(block, table.left_out(fit).errors)
-            table = Table.of(block, response, term_of)
-        elif barred:
-            allowed[barred] = False
-        else:
+        if not barred:
             break
+        allowed[barred] = False
     selected = np.zeros(len(allowed), bool)
     selected[list(subset.terms)] = search.is_credible(subset, doubt)
     widths = np.diff(table.starts)
@@ -158,6 +150,7 @@ def fit_chosen(
             for column, on in estimate.aliased.items()
         },
         selection=replace(estimate.selection, chosen_by=chosen_by),
+        status=replace(estimate.status, log_likelihood=np.nan),
         detail=replace(
             detail,
             centre=np.r_[detail.centre[:covariates], widened(detail.centre[covariates:])],

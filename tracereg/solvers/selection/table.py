@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import logsumexp
 
 from tracereg.core.rows import Block, weighted
 from tracereg.linalg.aliasing import column_norms, negligible
 from tracereg.linalg.arrays import Array, Indices, divide_or_zero, row_squares
 from tracereg.linalg.factor import triangularize
-from tracereg.linalg.lowrank import left_singular
+from tracereg.linalg.lowrank import left_singular, svd
 from tracereg.solvers.selection.evidence import LEAST_RESIDUAL
 from tracereg.solvers.selection.search import Candidates, Subset, candidates
 
@@ -23,9 +24,12 @@ _ROUNDING = 1e-7
 _ROWS_PER_AXIS = 3
 # A variance counts as inflated if it is so many of its standard errors too large.
 _STANDARD_ERRORS = 2.0
-# No row's errors may have more than this many times the mean sum of squares.
+# No row's responses may have more than this many times the mean sum of squares.
 _LOUDEST = 4.0
 _QUIETING_ROUNDS = 5
+# Tails are examined if one row has this share of a term, and count if they inflate it this much.
+_FEW_ROWS_SHARE = 0.02
+_NOTICEABLE = 1.2
 
 
 class LeftOut(NamedTuple):
@@ -49,12 +53,13 @@ class Table:
 
     @classmethod
     def of(cls, block: Block, response: Array, term_of: Indices) -> Table:
+        block = _quieted(block, response)
         count = len(block)
         roots = weighted(np.ones(count), block.weights)
         codes = np.arange(count) if block.clusters is None else block.clusters
         units = sparse.csr_array((np.ones(count), (codes, np.arange(count))))
         covariates, predictors, responses = (
-            standardized(x, block)
+            _standardized(x, block)
             for x in (block.covariates.dense(), block.predictors.dense(), response)
         )
         ones = roots[:, None] / np.sqrt(roots @ roots)
@@ -101,7 +106,7 @@ class Table:
         data = candidates(self.predictors[:, chosen], starts, self.axes, self.rows)
         return reduce(Subset.plus, range(len(subset.terms)), Subset.empty(data, subset.axes))
 
-    def left_out(self, fit: Subset) -> LeftOut:
+    def _left_out(self, fit: Subset) -> LeftOut:
         """Each row's errors in the fit without it. A loud row cannot hide those behind a predictor
         that picks it out."""
         response = self.axes[:, : fit.axes] @ fit.whitening
@@ -113,11 +118,29 @@ class Table:
         squares = np.maximum(np.mean(residuals**2, axis=0), LEAST_RESIDUAL)
         return LeftOut(errors, squares / spare.mean() ** 2)
 
+    def tail_inflations(self, fit: Subset) -> Array:
+        """For each term of a fit `by_row`, how far the normal law overstates its significance.
+
+        The truth is taken from Chernoff's bound, with the residuals that the term would leave drawn
+        at random for its rows. That matters where a rare allele meets a rare outcome.
+        """
+        response = self.axes[:, : fit.axes] @ fit.whitening
+        residuals = response - fit.basis.T @ (fit.basis @ response)
+        inflations = np.ones(len(fit.terms))
+        for number, own in enumerate(fit.own_directions):
+            effects = svd(own @ fit.basis @ response)
+            line = effects.left[:, 0] @ own @ fit.basis
+            if np.max(line**2) > _FEW_ROWS_SHARE:
+                without = residuals @ effects.right[:, 0] + effects.values[0] * line
+                ratio = _overstatement(line, without / np.sqrt(np.mean(without**2)))
+                inflations[number] = ratio if ratio > _NOTICEABLE else 1.0
+        return inflations
+
     def inflations(self, fit: Subset) -> Array:
         """For each term of a fit `by_row`, the sandwich variance of its effects over the one that
         the evidence assumes; or 1, if chance could explain their difference."""
         rank = max(fit.rank, 1)
-        errors, variances = self.left_out(fit)
+        errors, variances = self._left_out(fit)
         inflations = np.ones(len(fit.terms))
         for number, own in enumerate(fit.own_directions):
             lines = own[own.any(axis=1)] @ fit.basis
@@ -131,9 +154,23 @@ class Table:
         return inflations
 
 
-def quieted(block: Block, errors: Array) -> Block:
-    """With weights that turn down the rows of the loudest ``errors``, which are weighted already.
-    A few predictors could pick those rows out by chance."""
+def _overstatement(line: Array, errors: Array) -> float:
+    """The normal law's log of the chance of ``line @ errors``, over that of the errors' own law."""
+    found = line @ errors
+    tilts = found * np.geomspace(0.02, 2, 15)
+    grid = np.linspace(*np.outer(tilts, [line.min(), line.max()])[-1], 60)
+    grid = np.unique(np.r_[grid, grid / 10, 0])
+    cumulants = logsumexp(np.outer(grid, errors), axis=1) - np.log(len(errors))
+    # Over the square, they are nearly constant, and so interpolate well.
+    ratios = np.divide(cumulants, grid**2, out=np.full(len(grid), 0.5), where=grid != 0)
+    tilted = np.outer(tilts, line)
+    rate = np.max(tilts * found - np.sum(np.interp(tilted, grid, ratios) * tilted**2, axis=1))
+    return float(found**2 / 2 / rate) if rate > 0 else 1.0
+
+
+def _quieted(block: Block, response: Array) -> Block:
+    """With the loudest rows weighted down, as a few predictors could pick those out by chance."""
+    errors = _standardized(response, block)
     factors = np.ones(len(block))
     for _ in range(_QUIETING_ROUNDS):
         scaled = weighted(errors, factors)
@@ -145,7 +182,7 @@ def quieted(block: Block, errors: Array) -> Block:
     return replace(block, weights=factors if block.weights is None else factors * block.weights)
 
 
-def standardized(values: Array, block: Block) -> Array:
+def _standardized(values: Array, block: Block) -> Array:
     """Weighted, centred if there is an intercept, and of unit length unless constant."""
     weights = np.ones(len(block)) if block.weights is None else block.weights
     centre = block.intercept * weights @ values / weights.sum()
