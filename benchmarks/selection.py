@@ -65,7 +65,7 @@ def sparse_fits():
         Y, X, B = simulate(*shape)
         peers = {"MultiTaskLassoCV": partial(_lasso_slopes, Y, X)} if shape[1] <= 5000 else {}
         if shape[0] == 100:
-            peers["cv.srrr"] = R("rrpack", "cv.srrr(Y, X, 2)", {"Y": Y, "X": X}, value="coef(fit)")
+            peers["cv.srrr"] = R("rrpack", "cv.srrr(Y, X, 2)", {"Y": Y, "X": X}, value="fit$coef")
         yield Case(size(shape), partial(_slopes, Y, X), peers, relative_error(B))
 
 

@@ -225,3 +225,18 @@ def test_a_triplot_names_the_strongest_and_tells_them_apart(rng):
     assert len(texts) == 20
     assert {"0", "1", "2"} <= {text.get_text() for text in ax.get_legend().get_texts()}
     assert ax.get_xlabel().startswith("RDA1")
+
+
+def test_unequal_totals_give_correspondence_analysis_no_false_axis(rng):
+    found = []
+    for _ in range(40):
+        means = np.exp(2 + 2 * rng.normal(size=(40, 1)) + rng.normal(size=(40, 8)))
+        data = pd.DataFrame(1 + rng.poisson(means)).add_prefix("sp")
+        data[["a", "b", "c"]] = rng.normal(size=(40, 3))
+        results = tr.cca("cols('sp*') ~ .", data).fit()
+        found.append([results.rank > 0, results.anova(permutations=99).pvalue.iloc[0] <= 0.05])
+    assert np.all(np.mean(found, axis=0) <= 0.15)
+
+
+def test_a_transform_of_rows_settles_how_the_species_count():
+    close(tr.rsc(HELLINGER + RIGHT, DATA).fit().eigenvalues, fit("rda").eigenvalues)

@@ -161,3 +161,25 @@ def test_the_search_reaches_the_best_of_all_subsets(rng):
 def test_what_it_cannot_honour_is_refused(rng, option):
     with pytest.raises(ValueError, match="does not go with sparse"):
         tr.ReducedRankRegression(*rng.normal(size=(2, 20, 3))).fit(sparse=True, **option)
+
+
+def test_components_with_terms_of_their_own_are_all_found(rng):
+    X = rng.normal(size=(200, 100))
+    weights = np.kron(np.eye(2), np.ones((20, 1)))
+    Y = X[:, :40] @ weights @ rng.normal(size=(2, 5)) + rng.normal(size=(200, 5))
+    results = tr.ReducedRankRegression(Y, X).fit(sparse=True)
+    assert results.selected[:40].all()
+    assert results.inclusion[:40].min() > 0.5
+    assert results.rank == 2
+
+
+def test_rare_alleles_do_not_explain_rare_traits(rng):
+    found = [
+        chosen(rng.random((300, 3)) < 0.05, rng.binomial(2, 0.01, (300, 1000)), family="binomial")
+        for _ in range(8)
+    ]
+    assert sum(map(bool, found)) <= 1
+
+
+def test_constant_predictors_leave_nothing_to_choose(rng):
+    assert chosen(rng.normal(size=(30, 3)), np.ones((30, 2))) == []

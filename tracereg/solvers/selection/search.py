@@ -18,6 +18,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from tracereg.linalg.arrays import Array, Indices, Mask, row_squares
+from tracereg.linalg.columns import chunks
 from tracereg.solvers.selection.evidence import (
     LEAST_RESIDUAL,
     LOG_ODDS_AGAINST,
@@ -28,7 +29,7 @@ from tracereg.solvers.selection.evidence import (
 )
 
 # So many steps may fail to improve on the best set, if they stay within this much of its score.
-_PATIENCE = 8
+_PATIENCE = 6
 _MARGIN = 12.0
 _MOST_STAGES = 20
 # The moves that are scored exactly in a step, and when inclusion probabilities are found.
@@ -237,7 +238,8 @@ def candidates(predictors: Array, starts: Indices, axes: Array, rows: int) -> Ca
     widths = np.diff(starts)
     for width in np.unique(widths).tolist():
         positions = starts[:-1][widths == width, None] + np.arange(width)
-        columns[positions] = _orthonormal(columns[positions])
+        for part in chunks(len(positions), width * len(predictors)):
+            columns[positions[part]] = _orthonormal(columns[positions[part]])
     return Candidates(columns, starts, axes, rows)
 
 
@@ -271,10 +273,14 @@ def _in_residuals(subset: Subset, allowed: Mask) -> Subset:
         return Subset.empty(data, 1)
     root = np.linalg.cholesky(np.eye(everything.axes) - everything.fitted.T @ everything.fitted)
     axes = np.linalg.solve(root, (data.responses - subset.basis.T @ everything.fitted).T).T
-    predictors = (data.columns - subset.loadings.T @ subset.basis).T
-    rest = candidates(predictors, data.starts, axes, data.rows - len(subset.basis))
+    columns = subset.loadings.T @ -subset.basis
+    columns += data.columns
+    rest = candidates(columns.T, data.starts, axes, data.rows - len(subset.basis))
     starts = (Subset.empty(rest, count) for count in sorted({subset.axes, everything.axes}))
-    return max((_floating(x, allowed & rest.usable) for x in starts), key=lambda x: x.score)
+    # Where many terms matter, each has little of the signal, and it takes more of them to show.
+    patience = max(_PATIENCE, len(subset.terms) // 2)
+    found = (_floating(start, allowed & rest.usable, patience) for start in starts)
+    return max(found, key=lambda x: x.score)
 
 
 def is_credible(subset: Subset, doubt: float = 0.0) -> bool:
@@ -292,11 +298,11 @@ def _doubling(most: int) -> Iterator[int]:
     yield from [most] * bool(most)
 
 
-def _floating(current: Subset, allowed: Mask) -> Subset:
+def _floating(current: Subset, allowed: Mask, patience: int = _PATIENCE) -> Subset:
     best = current
     records = {len(current.terms): current.score}
     failures = 0
-    while failures < _PATIENCE and current.score > best.score - _MARGIN:
+    while failures < patience and current.score > best.score - _MARGIN:
         moves = current.additions(allowed)
         if not len(moves.terms):
             break
@@ -308,7 +314,8 @@ def _floating(current: Subset, allowed: Mask) -> Subset:
             if current.score > best.score or not best.terms:
                 best = current
                 failures = 0
-            if size < 2:
+            # Far from the best set, a removal seldom helps, and is not worth its time.
+            if size < 2 or failures > 2:
                 break
             moves = current.removals()
             to_beat = records.get(size - 1, best.score)

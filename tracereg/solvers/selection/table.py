@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logsumexp
 
 from tracereg.core.rows import Block, weighted
 from tracereg.linalg.aliasing import column_norms, negligible
@@ -60,7 +59,7 @@ class Table:
         units = sparse.csr_array((np.ones(count), (codes, np.arange(count))))
         covariates, predictors, responses = (
             _standardized(x, block)
-            for x in (block.covariates.dense(), block.predictors.dense(), response)
+            for x in (block.covariates.array(), block.predictors.array(), response)
         )
         ones = roots[:, None] / np.sqrt(roots @ roots)
         conditions = _span(np.hstack([ones[:, : block.intercept], covariates]))
@@ -158,9 +157,11 @@ def _overstatement(line: Array, errors: Array) -> float:
     """The normal law's log of the chance of ``line @ errors``, over that of the errors' own law."""
     found = line @ errors
     tilts = found * np.geomspace(0.02, 2, 15)
-    grid = np.linspace(*np.outer(tilts, [line.min(), line.max()])[-1], 60)
+    grid = tilts[-1] * np.linspace(line.min(), line.max(), 30)
     grid = np.unique(np.r_[grid, grid / 10, 0])
-    cumulants = logsumexp(np.outer(grid, errors), axis=1) - np.log(len(errors))
+    exponents = np.outer(grid, errors)
+    largest = exponents.max(axis=1)
+    cumulants = largest + np.log(np.exp(exponents - largest[:, None]).mean(axis=1))
     # Over the square, they are nearly constant, and so interpolate well.
     ratios = np.divide(cumulants, grid**2, out=np.full(len(grid), 0.5), where=grid != 0)
     tilted = np.outer(tilts, line)
@@ -186,7 +187,8 @@ def _standardized(values: Array, block: Block) -> Array:
     """Weighted, centred if there is an intercept, and of unit length unless constant."""
     weights = np.ones(len(block)) if block.weights is None else block.weights
     centre = block.intercept * weights @ values / weights.sum()
-    values = weighted(values - centre, block.weights)
+    values = values - centre
+    values *= np.sqrt(weights)[:, None]
     norms = column_norms(values)
     offsets = np.sqrt(weights.sum()) * np.abs(centre)
     values /= np.where(norms > negligible(norms, offsets), norms, np.inf)
@@ -200,7 +202,9 @@ def _span(columns: Array) -> Array:
 
 
 def _beyond(basis: Array, columns: Array) -> Array:
-    return columns - basis @ (basis.T @ columns)
+    rest = basis @ -(basis.T @ columns)
+    rest += columns
+    return rest
 
 
 def _shared_parts(residuals: Array, members: sparse.csr_array) -> sparse.csr_array:
