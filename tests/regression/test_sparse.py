@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 import tracereg as tr
 from tests.families.samples import ARGUMENTS, drawn
 from tracereg.solvers.selection import search
+from tracereg.solvers.selection.subset import Subset, candidates
 
 
 def sample(rng, rows=80, predictors=200, responses=8, signal=0.6):
@@ -148,11 +149,11 @@ def test_the_search_reaches_the_best_of_all_subsets(rng):
         X, mean = sample(rng, 40, 8, 4, signal=0.4)
         X = X + X[:, ::-1] / 2
         axes = np.linalg.svd(mean + rng.normal(size=mean.shape), full_matrices=False)[0]
-        data = search.candidates(X / np.linalg.norm(X, axis=0), np.arange(9), axes, 40)
+        data = candidates(X / np.linalg.norm(X, axis=0), np.arange(9), axes, 40)
         found = search.best_subset(data, np.ones(8, bool))
-        empty = search.Subset.empty(data, found.axes)
+        empty = Subset.empty(data, found.axes)
         subsets = (terms for size in range(1, 9) for terms in combinations(range(8), size))
-        best = max(reduce(search.Subset.plus, terms, empty).score for terms in subsets)
+        best = max(reduce(Subset.plus, terms, empty).score for terms in subsets)
         reached.append(found.score > best - 1e-6)
     assert sum(reached) >= 5
 

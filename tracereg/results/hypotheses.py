@@ -17,11 +17,13 @@ from tracereg.estimates.least_squares import Basis
 from tracereg.formula.constraints import linear_hypothesis
 from tracereg.inference import sandwich
 from tracereg.inference.manova import TESTS, Test, multivariate_test, sandwich_test
+from tracereg.inference.permutation import Hypothesis
 from tracereg.inference.spans import beyond, orthonormal, unit_predictors
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array, divide_or_zero
 from tracereg.linalg.projection import Projection
-from tracereg.results.anova import AnovaFrame
+from tracereg.results.anova import AnovaFrame, anova_table
+from tracereg.results.shuffling import Shuffling
 from tracereg.solvers.projection.scaling import Scaling, scaling_for
 
 if TYPE_CHECKING:
@@ -47,7 +49,7 @@ def _whitening(projection: Projection, what: str) -> Scaling:
         ) from None
 
 
-def classical_table(
+def _classical_table(
     results: RegressionResults, projection: Projection, spans: dict[str, Array], test: str, of: str
 ) -> pd.DataFrame:
     """Normal theory, on the rows as they were observed unless the user gave a filter."""
@@ -84,7 +86,7 @@ def manova_table(results: RegressionResults, test: str, kind: int) -> pd.DataFra
             others &= [not terms[number] < term for term in terms]
         given = orthonormal(columns[:, others[coding.term_of]])
         spans[name] = beyond(columns[:, coding.term_of == number], given)
-    return classical_table(results, projection, spans, test, _TYPES[kind])
+    return _classical_table(results, projection, spans, test, _TYPES[kind])
 
 
 def wald_test(results: RegressionResults, hypothesis: UserData, test: str) -> pd.Series:
@@ -120,7 +122,43 @@ def wald_test(results: RegressionResults, hypothesis: UserData, test: str) -> pd
     return pd.Series(found, Test._fields, name=test)
 
 
-def added_span(projection: Projection, larger: Block, smaller: Block) -> Array:
+def nested_classically(
+    larger: RegressionResults, smaller: RegressionResults, test: str
+) -> pd.DataFrame:
+    projection = larger._as_observed("compare()")
+    blocks = _both(larger, smaller, are_filtered="serial" not in larger.options.learned)
+    spans = {"Added": _added_span(projection, *blocks)}
+    return _classical_table(larger, projection, spans, test, "the added terms")
+
+
+def nested_by_permutation(
+    larger: RegressionResults, smaller: RegressionResults, shuffling: Shuffling
+) -> pd.DataFrame:
+    spectrum = larger._tested("compare()")
+    block, fewer = _both(larger, smaller, are_filtered=True)
+    span = _added_span(spectrum.projection, block, fewer)
+    return anova_table(
+        spectrum=spectrum,
+        design=larger.design,
+        block=block,
+        hypotheses={"Added": Hypothesis(span, span.shape[1])},
+        options=larger.options,
+        by="nested",
+        shuffling=shuffling,
+        progress=False,
+    )
+
+
+def _both(larger: RegressionResults, smaller: RegressionResults, are_filtered: bool) -> list[Block]:
+    """The rows of the two fits. Any filter is that of the larger, within its clusters."""
+    rows, fewer = (fit._fitted_rows("compare()") for fit in (larger, smaller))
+    if not are_filtered or len(rows) != len(fewer):
+        return [rows.block, fewer.block]
+    fewer = replace(fewer, block=replace(fewer.block, clusters=rows.block.clusters))
+    return [larger._as_modelled(own).block for own in (rows, fewer)]
+
+
+def _added_span(projection: Projection, larger: Block, smaller: Block) -> Array:
     """What the predictors of one model add to all terms of another one, on the same rows."""
     ours, theirs = (weighted(as_observed(x).response.array(), x.weights) for x in (larger, smaller))
     if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=1e-10, atol=0):

@@ -25,7 +25,6 @@ from tracereg.inference import resampling, sandwich, score_tests
 from tracereg.inference.comparison import compare_rules
 from tracereg.inference.influence import influence
 from tracereg.inference.ordination import eigenvalues
-from tracereg.inference.permutation import Hypothesis
 from tracereg.inference.rank_tests import rank_tests
 from tracereg.inference.regression_samples import bootstrap_draw, bootstrap_of_fit, runs_for_folds
 from tracereg.inference.spans import unit_predictors
@@ -686,29 +685,11 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         for fit in (self, other):
             fit._reject_family("compare()", "Put the added terms last, and use anova('terms').")
         smaller, larger = sorted([self, other], key=lambda x: len(x._projection("compare()").kept))
-        rows, fewer = (x._fitted_rows("compare()") for x in (larger, smaller))
         if test is not None:
-            projection = larger._as_observed("compare()")
-            if "serial" not in larger.options.learned:
-                rows, fewer = map(larger._as_modelled, (rows, fewer))
-            spans = {"Added": hypotheses.added_span(projection, rows.block, fewer.block)}
-            return hypotheses.classical_table(larger, projection, spans, test, "the added terms")
-        fewer = replace(fewer, block=replace(fewer.block, clusters=rows.block.clusters))
-        rows, fewer = map(larger._as_modelled, (rows, fewer))
-        spectrum = larger._tested("compare()")
-        span = hypotheses.added_span(spectrum.projection, rows.block, fewer.block)
-        return anova_table(
-            spectrum=spectrum,
-            design=larger.design,
-            block=rows.block,
-            hypotheses={"Added": Hypothesis(span, span.shape[1])},
-            options=larger.options,
-            by="nested",
-            shuffling=shuffling_of(
-                rows, larger._exchange, permutations, strata, plots, random_state
-            ),
-            progress=False,
-        )
+            return hypotheses.nested_classically(larger, smaller, test)
+        rows = larger._as_modelled(larger._fitted_rows("compare()"))
+        shuffling = shuffling_of(rows, larger._exchange, permutations, strata, plots, random_state)
+        return hypotheses.nested_by_permutation(larger, smaller, shuffling)
 
     def compare_ranks(self, progress: bool = True) -> pd.DataFrame:
         """The rank that ``fit`` would give with each rule that applies, and without ridge.

@@ -131,7 +131,7 @@ def _place_labels(ax: Axes, named: Sequence[_Named]) -> None:
     points = np.vstack([own.points.to_numpy() for own in named])
     taken = np.c_[ax.transData.transform(points) * to_points, np.full((len(points), 2), 1.5)]
     turns = np.array([0, 1, -1, 2, -2, 3, -3, 4]) * np.pi / 4
-    texts = iter(literals([name for own in named for name in own.points.index], 22))
+    texts = iter(literals([name for own in named for name in own.points.index], 28))
     for table, colour, is_needed in named:
         for point, text in zip(table.to_numpy(), texts, strict=False):
             anchor = ax.transData.transform(point) * to_points

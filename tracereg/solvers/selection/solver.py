@@ -5,8 +5,8 @@ Model
 Choice
     The `search` finds the set of terms with the best `evidence`, in a `table` of whitened rows.
     Loud rows are weighted down, and a term whose evidence still rests on a few rows or clusters is
-    barred. The search is then repeated.
-    With a family, the responses are the deviance residuals of the fit without predictors.
+    barred, by its `inflation`. The search is then repeated. With a family, the responses are the
+    deviance residuals of the fit without predictors.
 Estimate
     The ordinary solver fits the chosen columns at the rank of that evidence, with shrinkage.
 """
@@ -26,9 +26,9 @@ from tracereg.estimates.regression import RegressionDetail
 from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.threads import blas_for
 from tracereg.solvers.noise.serial import as_modelled
-from tracereg.solvers.selection import search
+from tracereg.solvers.selection import inflation, search
 from tracereg.solvers.selection.evidence import log_prior
-from tracereg.solvers.selection.search import Subset
+from tracereg.solvers.selection.subset import Subset
 from tracereg.solvers.selection.table import Table
 
 RegressionSolver = Solver[RegressionDetail]
@@ -66,9 +66,11 @@ def _supported(block: Block, response: Array, term_of: Indices) -> Chosen:
         doubt = 0.0
         if not search.is_credible(subset):
             break
-        fit = table.by_row(subset)
-        inflations = np.maximum(table.inflations(fit), table.tail_inflations(fit))
-        overall = max(inflations.mean(), table.null_inflation(subset.axes))
+        fit = inflation.by_row(table, subset)
+        inflations = np.maximum(
+            inflation.sandwich_inflations(table, fit), inflation.tail_inflations(table, fit)
+        )
+        overall = max(inflations.mean(), inflation.null_inflation(table, subset.axes))
         doubt = float(subset.evidence().log_factors[0] - subset.evidence(overall).log_factors[0])
         barred = _unsupported(subset, inflations)
         if not barred:
@@ -90,10 +92,10 @@ def _unsupported(subset: Subset, inflations: Array) -> list[int]:
     count = subset.data.count
     price = log_prior(size - 1, count) - log_prior(size, count)
     barred = []
-    for term, inflation in zip(subset.terms, inflations, strict=True):
-        if inflation > 1:
-            left = subset.minus(term).evidence(inflation).log_factors
-            if subset.evidence(inflation).log_factors - left <= price:
+    for term, own in zip(subset.terms, inflations, strict=True):
+        if own > 1:
+            left = subset.minus(term).evidence(own).log_factors
+            if subset.evidence(own).log_factors - left <= price:
                 barred.append(term)
     return barred
 
