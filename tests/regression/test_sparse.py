@@ -79,7 +79,7 @@ def null_clusters(rng):
 )
 def test_noise_is_seldom_selected(rng, null):
     found = [
-        tr.ReducedRankRegression(Y, X).fit(sparse=True, groups=groups).selected.any()
+        tr.ReducedRankRegression(Y, X).fit(sparse=True, groups=groups).rank > 0
         for Y, X, groups in (null(rng) for _ in range(15))
     ]
     assert sum(found) <= 3
@@ -184,3 +184,18 @@ def test_rare_alleles_do_not_explain_rare_traits(rng):
 
 def test_constant_predictors_leave_nothing_to_choose(rng):
     assert chosen(rng.normal(size=(30, 3)), np.ones((30, 2))) == []
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_many_small_effects_are_kept_unless_a_ridge_is_given(rng, family):
+    scores = rng.normal(size=(140, 2))
+    X = scores @ rng.normal(size=(2, 300)) + 4 * rng.normal(size=(140, 300))
+    mean = scores @ rng.normal(size=(2, 10))
+    Y = mean + rng.normal(size=mean.shape) if family == "gaussian" else drawn(rng, family, mean)
+    model = tr.ReducedRankRegression(Y[:70], X[:70], family=family)
+    shared, only = model.fit(sparse=True), model.fit(sparse=True, ridge=1)
+    errors = [np.mean((x.predict(X[70:], which="link") - mean[70:]) ** 2) for x in (shared, only)]
+    assert errors[0] < 0.8 * errors[1]
+    assert "all predictors are kept" in str(shared.summary())
+    assert not only.matrix[~only.selected].any(axis=None)
+    assert np.isfinite(shared.bootstrap(2).bse).all(axis=None)

@@ -109,6 +109,10 @@ class RegressionDetail:
     def has_errors(self) -> bool:
         return self.covariance is not None or (self.posterior is not None and not self.is_wide)
 
+    def keeps_unselected(self, matrix: Factors) -> bool:
+        """Whether a sparse fit found that many small effects explain the data better."""
+        return self.selected is not None and bool(matrix.left[~self.selected].any())
+
     def param_variances(self) -> Array | None:
         """Of the intercept, Z and X, by response."""
         if self.posterior is not None and self.has_errors:

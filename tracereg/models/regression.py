@@ -213,8 +213,9 @@ class ReducedRankRegression(Model):
         robust : bool
             Set outlying rows aside. ``row_weights`` then has 0 for them.
         sparse : bool
-            Choose the terms that matter along with the rank, and give the others no coefficients.
-            The results then have ``selected`` and ``inclusion``.
+            Choose the terms that matter along with the rank: see the results' ``selected`` and
+            ``inclusion``. The others get no coefficients, unless ``ridge`` is left out and many
+            small effects fit better than a few.
         ridge : float or "auto", optional
             A ridge penalty on the predictors at unit variance; the rank is then cross-validated.
             "auto" tunes penalty, rank and shrinkage together, and is the choice for prediction.

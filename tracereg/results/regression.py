@@ -52,6 +52,7 @@ from tracereg.solvers.projection import passes
 from tracereg.solvers.projection.preparation import compress, prepare
 from tracereg.solvers.projection.rules import degrees_of_freedom
 from tracereg.solvers.projection.spectrum import Spectrum, decompose
+from tracereg.solvers.selection.solver import for_all_columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -707,7 +708,9 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         return pd.DataFrame(list(verdicts.values()), pd.Index(list(verdicts), name="rule"))
 
     def _scheme(self, problem: resampling.Problem) -> Scheme:
-        if self.options.terms is not None:  # Copies of a row would pass for evidence.
+        if self._detail.keeps_unselected(self.estimate.matrix):
+            problem = problem._replace(options=for_all_columns(problem.options))
+        elif self.options.terms is not None:  # Copies of a row would pass for evidence.
             if self.options.family is not None:
                 return Scheme(resampling.parametric(problem, self.estimate))
             return Scheme(bootstrap_of_fit(self.estimate, problem))

@@ -181,10 +181,12 @@ def _rank_notes(results: RegressionResults) -> Iterator[str]:
     if options.cov_type == "cluster" and 0 < detail.clusters < FEWEST_CLUSTERS:
         yield "With so few clusters, errors are rough and the rank rule ignores the clusters."
     if options.terms is not None:
+        if detail.keeps_unselected(results.estimate.matrix):
+            yield "Many small effects fit better than a few, so all predictors are kept, shrunk."
         if results.selected.any():
             yield "In brackets are inclusion probabilities. R2 flatters; see .cross_validate()."
-        else:
-            yield "No set of terms beats chance, but many weak ones may be there: try ridge='auto'."
+        elif not results.rank:
+            yield "No set of terms stands clear of the noise, but weak ones may be there."
         return
     if options.needs_evidence:
         chosen = "the rank and a ridge penalty" if options.ridge == "auto" else "the rank"

@@ -23,12 +23,16 @@ import numpy as np
 from scipy.special import gammaln, xlog1py
 
 from tracereg.linalg.arrays import Array, Indices, divide_or_zero
+from tracereg.linalg.lowrank import LeftSingular
 
 # A fit that leaves less than this share is exact, and no further column can improve on it.
 LEAST_RESIDUAL = 1e-10
 # The prior odds against each component, in logs. For the first they are the test of the whole, and
 # are left to the search, which must pass through sets that do not yet overcome them.
 LOG_ODDS_AGAINST = float(np.log(20))
+# The variances that the rival model may learn, and what that choice costs it.
+_SIGNAL_TO_NOISE = np.geomspace(1e-3, 1e6, 37)
+_PRICE_OF_VARIANCE = 1.0
 
 
 class Evidence(NamedTuple):
@@ -78,3 +82,18 @@ def log_prior(chosen: int, terms: int) -> float:
     """
     chosen = min(chosen, (terms + 1) // 2)
     return float(gammaln(chosen + 1) + gammaln(terms - chosen + 1) - gammaln(terms + 1))
+
+
+def shared_evidence(predictors: LeftSingular, responses: Array, rows: int) -> float:
+    """The log Bayes factor of the rival model, in which all predictors have small normal effects.
+
+    Each axis of the responses counts for what it can, under its own learned variance.
+    """
+    left, values = predictors
+    if not values.any():
+        return 0.0
+    squares = (left.T @ responses) ** 2
+    ratios = np.outer(_SIGNAL_TO_NOISE, values**2 * rows / np.sum(values**2))
+    rss = np.maximum(1 - (ratios / (1 + ratios)) @ squares, LEAST_RESIDUAL)
+    log_factors = -(rows * np.log(rss) + np.log1p(ratios).sum(axis=1, keepdims=True)) / 2
+    return float(np.maximum(log_factors.max(axis=0) - _PRICE_OF_VARIANCE, 0).sum())

@@ -8,12 +8,14 @@ Choice
     barred, by its `inflation`. The search is then repeated. With a family, the responses are the
     deviance residuals of the fit without predictors.
 Estimate
-    The ordinary solver fits the chosen columns at the rank of that evidence, with shrinkage.
+    The ordinary solver fits the chosen columns at the rank of that evidence, with shrinkage. If
+    many small effects have the better evidence, it shrinks all columns instead.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,24 +26,28 @@ from tracereg.core.rows import Block
 from tracereg.core.solver import Solver, as_observed
 from tracereg.estimates.regression import RegressionDetail
 from tracereg.linalg.arrays import Array, Indices, Mask
+from tracereg.linalg.lowrank import left_singular
 from tracereg.linalg.threads import blas_for
 from tracereg.solvers.noise.serial import as_modelled
 from tracereg.solvers.selection import inflation, search
-from tracereg.solvers.selection.evidence import log_prior
+from tracereg.solvers.selection.evidence import LOG_ODDS_AGAINST, log_prior, shared_evidence
 from tracereg.solvers.selection.subset import Subset
 from tracereg.solvers.selection.table import Table
 
 RegressionSolver = Solver[RegressionDetail]
 
 _MOST_SEARCHES = 10
+_FLIPS = 19
 
 
 class Chosen(NamedTuple):
-    """Both arrays have an entry for each column of the predictors."""
+    """Both arrays have an entry for each column of the predictors. ``is_shared`` says that many
+    small effects explain the data better than the selected ones do."""
 
     selected: Mask
     inclusion: Array
     rank: int
+    is_shared: bool
 
 
 def choose(block: Block, options: Options, solver: RegressionSolver) -> Chosen:
@@ -83,7 +89,20 @@ def _supported(block: Block, response: Array, term_of: Indices) -> Chosen:
         selected=selected.repeat(widths),
         inclusion=search.inclusion(subset, allowed, doubt).repeat(widths),
         rank=search.highest_rank(subset) if selected.any() else 0,
+        is_shared=_is_shared(table, subset.axes, max(subset.score - doubt, 0)),
     )
+
+
+def _is_shared(table: Table, axes: int, score: float) -> bool:
+    """Whether the rival model clearly beats this score.
+
+    Rows that are loud in both tables give it evidence too. That part survives random signs.
+    """
+    responses = table.axes[:, :axes]
+    found = partial(shared_evidence, left_singular(table.predictors), rows=table.rows)
+    lead = found(responses) - score - LOG_ODDS_AGAINST
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (_FLIPS, table.units.shape[0]))
+    return lead > 0 and all(found((x @ table.units)[:, None] * responses) < lead for x in signs)
 
 
 def _unsupported(subset: Subset, inflations: Array) -> list[int]:
@@ -115,7 +134,7 @@ def _residuals(block: Block, options: Options, solver: RegressionSolver) -> Arra
     return np.nan_to_num(np.where(is_level, errors, np.sign(errors) * sizes))
 
 
-def options_for(chosen: Chosen, options: Options) -> Options:
+def _for_selected(chosen: Chosen, options: Options) -> Options:
     """For the fit to the chosen columns. A rank that was given stays, as far as they allow it."""
     rank = chosen.rank if options.fixed_rank is None else options.fixed_rank
     is_tuned = options.ridge is None and options.family is None and chosen.selected.any()
@@ -127,13 +146,39 @@ def options_for(chosen: Chosen, options: Options) -> Options:
     )
 
 
+def for_all_columns(options: Options) -> Options:
+    """A family's default is shrunk already."""
+    return replace(options, ridge="auto" if options.family is None else None, terms=None)
+
+
 def fit_chosen(
     block: Block, chosen: Chosen, options: Options, solver: RegressionSolver
 ) -> Estimate[RegressionDetail]:
-    """With zeros for the other columns, and without the errors that would ignore the choice."""
+    """Without the errors and the likelihood, which would ignore the choice."""
+    if chosen.is_shared and options.ridge is None:
+        estimate = solver(block, as_observed, for_all_columns(options))
+    else:
+        estimate = _of_selected(block, chosen, options, solver)
+    return replace(
+        estimate,
+        status=replace(estimate.status, log_likelihood=np.nan),
+        detail=replace(
+            estimate.detail,
+            covariance=None,
+            posterior=None,
+            selected=chosen.selected,
+            inclusion=chosen.inclusion,
+        ),
+    )
+
+
+def _of_selected(
+    block: Block, chosen: Chosen, options: Options, solver: RegressionSolver
+) -> Estimate[RegressionDetail]:
+    """With zeros for the other columns."""
     selected = chosen.selected
     narrow = block.with_predictors(np.flatnonzero(selected))
-    estimate = solver(narrow, as_observed, options_for(chosen, options))
+    estimate = solver(narrow, as_observed, _for_selected(chosen, options))
 
     def widened(values: Array) -> Array:
         wide = np.zeros((len(selected), *values.shape[1:]))
@@ -152,16 +197,11 @@ def fit_chosen(
             for column, on in estimate.aliased.items()
         },
         selection=replace(estimate.selection, chosen_by=chosen_by),
-        status=replace(estimate.status, log_likelihood=np.nan),
         detail=replace(
             detail,
             centre=np.r_[detail.centre[:covariates], widened(detail.centre[covariates:])],
             penalties=widened(detail.penalties),
-            covariance=None,
-            posterior=None,
             projection=None,
             unfiltered=None,
-            selected=selected,
-            inclusion=chosen.inclusion,
         ),
     )
