@@ -14,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tracereg.linalg.aliasing import RELATIVE_TOLERANCE, column_norms, independent_columns
-from tracereg.linalg.arrays import TIED, Array, Indices, divide_or_zero
+from tracereg.linalg.arrays import TIED, Array, Indices
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.factor import triangularize
 from tracereg.linalg.lowrank import left_singular
@@ -66,8 +66,7 @@ def marginal(projection: Projection, term_of: Indices, terms: Sequence[int]) -> 
         # The dual basis is orthogonal to every column but its own.
         dual = projection.solve(np.eye(projection.rank)).T
         return [_all_directions(np.linalg.qr(dual[:, term_of == term])[0]) for term in terms]
-    norms = projection.deviations * np.sqrt(projection.weight)
-    scaled = divide_or_zero(predictors, norms)
+    scaled = projection.unit_predictors
     return [_all_directions(_complement(scaled[:, term_of != term])) for term in terms]
 
 

@@ -11,8 +11,7 @@ from tracereg.core.geometry import Geometry
 from tracereg.core.rows import Block
 from tracereg.inference.anova import permutation_tests, permuted_rows
 from tracereg.inference.permutation import Hypothesis, Shuffle
-from tracereg.linalg.arrays import Array, Mask, divide_or_zero
-from tracereg.linalg.projection import Projection
+from tracereg.linalg.arrays import Array, Mask
 from tracereg.solvers.projection.spectrum import Spectrum
 
 # Among columns that had unit length, a direction with a smaller singular value is rounding error.
@@ -29,11 +28,6 @@ def beyond(columns: Array, basis: Array) -> Array:
     for _ in range(2):  # The second round removes the rounding error of the first.
         columns = columns - basis @ (basis.T @ columns)
     return orthonormal(columns)
-
-
-def unit_predictors(projection: Projection) -> Array:
-    norms = projection.deviations * np.sqrt(projection.weight)
-    return divide_or_zero(projection.predictors, norms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +56,7 @@ class Submodels:
 
     @cached_property
     def _predictors(self) -> Array:
-        return unit_predictors(self.spectrum.projection)
+        return self.spectrum.projection.unit_predictors
 
     @cached_property
     def _rows(self) -> tuple[Array, Array]:

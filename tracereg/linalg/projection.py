@@ -103,6 +103,13 @@ class Projection:
         return self.design[self.covariate_rank :, self.layout.covariates :]
 
     @property
+    def unit_predictors(self) -> Array:
+        """The same, of predictors that had unit length before that; 0 for a constant."""
+        return divide_or_zero(
+            self.predictors, self.norms[self.layout.covariates : self.layout.width]
+        )
+
+    @property
     def projected(self) -> Array:
         """PY, k x q."""
         return self.response[self.covariate_rank :]

@@ -18,7 +18,7 @@ from tracereg.formula.constraints import linear_hypothesis
 from tracereg.inference import sandwich
 from tracereg.inference.manova import TESTS, Test, multivariate_test, sandwich_test
 from tracereg.inference.permutation import Hypothesis
-from tracereg.inference.spans import beyond, orthonormal, unit_predictors
+from tracereg.inference.spans import beyond, orthonormal
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array, divide_or_zero
 from tracereg.linalg.projection import Projection
@@ -77,7 +77,7 @@ def manova_table(results: RegressionResults, test: str, kind: int) -> pd.DataFra
     projection = results._as_observed("manova()")
     _whitening(projection, "manova()")  # To refuse before the work on the terms.
     coding = results.design["predictors"]
-    columns = unit_predictors(projection)
+    columns = projection.unit_predictors
     terms = list(map(set, coding.terms))
     spans = {}
     for number, name in enumerate(coding.term_names):

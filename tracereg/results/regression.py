@@ -27,7 +27,6 @@ from tracereg.inference.influence import influence
 from tracereg.inference.ordination import eigenvalues
 from tracereg.inference.rank_tests import rank_tests
 from tracereg.inference.regression_samples import bootstrap_draw, bootstrap_of_fit, runs_for_folds
-from tracereg.inference.spans import unit_predictors
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array, Indices, Mask, divide_or_zero, row_squares
 from tracereg.linalg.projection import Projection, RowProducts
@@ -107,7 +106,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         depend neither on the units nor on how the predictors are correlated with one another."""
         projection = self._of_design("predictor_loadings")
         scores = projection.predictors @ self.estimate.matrix.left
-        loadings = unit_predictors(projection).T @ divide_or_zero(scores, column_norms(scores))
+        loadings = projection.unit_predictors.T @ divide_or_zero(scores, column_norms(scores))
         return pd.DataFrame(loadings, self.design.row_labels, components(self.rank))
 
     @property

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.ndimage import distance_transform_edt
 
 from tracereg.report.plots.canvas import DROPPED, KEPT, PALETTE, axes, literals
 
@@ -53,6 +52,7 @@ def venn(
     """``fractions`` are under the positions of the sets that share them. Areas mean nothing."""
     ax = axes(ax, (5.6, 5.4))
     from matplotlib.patches import Ellipse
+    from scipy.ndimage import distance_transform_edt
 
     x, y = np.meshgrid(*[np.linspace(-1.1, 1.1, _GRID)] * 2)
     inside = []

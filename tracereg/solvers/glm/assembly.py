@@ -158,6 +158,6 @@ def _shares_of_predictors(space: Space, directions: Array) -> Array:
     if not directions.size:
         return np.zeros(0)
     scores = projection.standardized.left @ (space.spreads[:, None] * directions)
-    norms = projection.norms[projection.layout.covariates : projection.layout.width]
-    products = scores.T @ divide_or_zero(projection.predictors, norms)
-    return divide_or_zero(row_squares(products), row_squares(scores.T)) / np.count_nonzero(norms)
+    products = scores.T @ projection.unit_predictors
+    varying = np.count_nonzero(projection.deviations)
+    return divide_or_zero(row_squares(products), row_squares(scores.T)) / varying
