@@ -7,6 +7,7 @@ import numpy as np
 from tracereg.core.estimate import Status
 from tracereg.core.options import Options
 from tracereg.linalg.arrays import Array
+from tracereg.linalg.lazy import fetched
 
 # An observation with more is all but interpolated, and its residual says little about the noise.
 MOST_LEVERAGE = 0.9
@@ -23,6 +24,15 @@ def residual_scale(rss: float, df_resid: float, options: Options) -> float:
     return rss / df_resid if df_resid > 0 else np.nan
 
 
+def rsquared(response: Array, fitted: Array, weights: Array | None, intercept: bool) -> float:
+    centre = float(np.average(response, weights=weights)) if intercept else 0.0
+    precisions = 1.0 if weights is None else weights
+    unexplained, total = fetched(
+        np.sum(precisions * (response - fitted) ** 2), np.sum(precisions * (response - centre) ** 2)
+    )
+    return share_explained(float(unexplained), float(total))
+
+
 def assess(
     response: Array,
     fitted: Array,
@@ -31,18 +41,16 @@ def assess(
     variances: Array | float | None,
 ) -> Status:
     """R², and the Gaussian log-likelihood at the noise ``variances`` or else the likeliest one."""
-    centre = np.average(response, weights=weights) if intercept else 0.0
     precisions = 1.0 if weights is None else weights
-    total = float(np.sum(precisions * (response - centre) ** 2))
     squares = precisions * (response - fitted) ** 2
     if variances is None:
         variances = float(squares.mean())
     log_likelihood = np.inf
-    if np.all(np.greater(variances, 0)):
+    if np.min(variances) > 0:
         log_densities = np.log(2 * np.pi * variances / precisions) + squares / variances
         log_likelihood = -float(log_densities.sum()) / 2
     return Status(
         nobs=len(response),
-        rsquared=share_explained(squares.sum(), total),
+        rsquared=rsquared(response, fitted, weights, intercept),
         log_likelihood=log_likelihood,
     )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from operator import add
-from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.columns import Columns, chunks
 from tracereg.linalg.projection import Layout
 from tracereg.linalg.threads import parallel_map, pieces
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
 
 T = TypeVar("T")
 Vector = TypeVar("Vector", Array, Indices)
@@ -30,6 +33,13 @@ class Split(NamedTuple):
 
     train: Indices
     test: Indices
+
+
+class Records(NamedTuple):
+    """Observations as two matrices, one of whole numbers and one of reals."""
+
+    codes: Indices
+    numbers: Array
 
 
 class Rows(Protocol):
@@ -51,6 +61,24 @@ class Rows(Protocol):
 
     def in_memory(self, what: str) -> Block:
         """All rows at once, or an error which says that ``what`` needs them so."""
+
+
+class TableRows(Rows, Protocol):
+    """The cells of a table, in partitions of any order."""
+
+    @property
+    def line_counts(self) -> tuple[Indices, Indices]:
+        """The observations in each row of the table, and those in each column."""
+
+    @property
+    def empty(self) -> Block:
+        """A partition without observations, which shows what the others have."""
+
+    def regrouped(self, job: Callable[[Block], Records], count: int) -> list[Delayed]:
+        """The job's records for all partitions, moved into ``count`` groups where they live.
+
+        A record's first code says where it goes. Within a group they are in no order.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +165,13 @@ class Block:
         """``column``, in a model that has it."""
         assert self.column is not None
         return self.column
+
+    @cached_property
+    def line_counts(self) -> tuple[Indices, Indices]:
+        """The observations in each row of a table, and those in each column."""
+        height, width = self.shape
+        in_rows = np.bincount(self.row_codes, minlength=height)
+        return in_rows, np.bincount(self.column_codes, minlength=width)
 
     def take(self, positions: Indices) -> Block:
         """The rows at these positions. The splits, which refer to all rows, are left behind."""

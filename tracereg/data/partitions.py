@@ -74,8 +74,12 @@ class DaskRows:
         return self
 
     @cached_property
+    def empty(self) -> Block:
+        return self.encode(self.source.schemas()).block
+
+    @property
     def layout(self) -> Layout:
-        return self.encode(self.source.schemas()).block.layout
+        return self.empty.layout
 
     @property
     def splits(self) -> tuple[Split, ...]:
@@ -107,13 +111,13 @@ class DaskRows:
         key = key_of(groups)
         known = dict(self.groups)
         rows = replace(self, source=self.source.with_column(key), groups=known)
-        found = rows._reduce(partial(_distinct, key), _union)
+        found = rows.survey(partial(_distinct, key), _union)
         check_groups(found)
         known[grouping] = _Groups(key, factorize(found.to_series(), grouping).labels)
         return rows
 
     def reduce(self, job: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        return self._reduce(partial(_on_block, job), merge)
+        return self.survey(partial(_on_block, job), merge)
 
     def map(self, job: Callable[[MemoryRows], Labelled]) -> Labelled:
         from dask.dataframe import from_delayed
@@ -122,13 +126,21 @@ class DaskRows:
         divisions = self.source.divisions(len(self._pieces))
         return from_delayed(self._tasks(job), meta, divisions, verify_meta=False)
 
-    def _reduce(self, job: Callable[[MemoryRows], T], merge: Callable[[T, T], T]) -> T:
+    def in_pieces_of(self, other: DaskRows) -> Self:
+        """Takes over the pieces of the same source, and what a pass has counted in them."""
+        vars(self)["_pieces"] = other._pieces
+        self._counts[:] = other._counts
+        return self
+
+    def survey(self, job: Callable[[MemoryRows], T], merge: Callable[[T, T], T]) -> T:
+        """`reduce`, for a job that needs the labels."""
         total: _Counted[T] = merge_tree(self._tasks(partial(_count, job)), partial(_join, merge))
         self._counts[:] = total.counts
         return total.answer
 
     def _tasks(self, job: Callable[[MemoryRows], object]) -> list[Delayed]:
-        run = delayed(partial(_run, job, self.encode, dict(self.groups)))
+        # The job and the encoder may hold a whole fit, which is to reach each worker only once.
+        run = delayed(partial(partial, _run, job, self.encode, dict(self.groups)))()
         sizes = [count.complete for count in self._counts] or [0] * len(self._pieces)
         starts = accumulate(sizes[:-1], initial=0)
         return [run(piece, start) for piece, start in zip(self._pieces, starts, strict=True)]

@@ -19,6 +19,7 @@ from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.columns import Columns
 
 Axis: TypeAlias = Literal["row", "column"]
+AXES: tuple[Axis, Axis] = ("row", "column")
 Labelled = TypeVar("Labelled", pd.DataFrame, pd.Series)
 
 

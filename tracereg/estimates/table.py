@@ -139,9 +139,11 @@ class TableDetail:
             is_blank |= block.column_codes == UNSEEN
         return is_blank
 
+    def slopes(self, coefficients: Coefficients) -> Array:
+        return coefficients.values[self._covariates(coefficients)]
+
     def covariate_part(self, coefficients: Coefficients, block: Block) -> Array:
-        slopes = coefficients.values[self._covariates(coefficients)]
-        return block.covariates.times(slopes, self.covariate_centre)[:, 0]
+        return block.covariates.times(self.slopes(coefficients), self.covariate_centre)[:, 0]
 
     def variances(self, matrix: Factors, coefficients: Coefficients, block: Block) -> Array | None:
         if coefficients.cov is None:

@@ -11,7 +11,7 @@ import pandas as pd
 from tracereg.arguments import listing
 from tracereg.core.geometry import Geometry
 from tracereg.core.rows import Block
-from tracereg.data.rows import Axis, MemoryRows
+from tracereg.data.rows import AXES, MemoryRows
 from tracereg.data.table import Role, Table, Tables
 from tracereg.data.time import Lag, Timing, timing_of
 from tracereg.data.values import factorize
@@ -22,8 +22,6 @@ from tracereg.formula.mixed import Mixture
 from tracereg.formula.namespace import Reference
 from tracereg.linalg.arrays import Indices, Mask
 from tracereg.linalg.columns import Columns
-
-AXES: tuple[Axis, Axis] = ("row", "column")
 
 
 def complete_rows(

@@ -4,22 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
 from tracereg.arguments import listing
 from tracereg.data.containers import as_table, is_frame, one_row
 from tracereg.data.labels import axis_name
-from tracereg.data.rows import MemoryRows
+from tracereg.data.partitions import DaskRows
+from tracereg.data.rows import LabelledRows, MemoryRows
+from tracereg.data.sources import is_dask
 from tracereg.data.table import Role, key_of
+from tracereg.data.table_rows import among_labels
 from tracereg.data.types import UserData
 from tracereg.data.wide import in_columns, read_wide, wrapped_table
 from tracereg.formula.design import Design
 from tracereg.formula.new_rows import PREDICTING, read_by_name
 
 
+def read_any_cells(design: Design, cells: UserData) -> LabelledRows:
+    """Cells in a Dask frame stay there."""
+    if not is_dask(cells):
+        return read_cells(design, cells)
+    rows = read_by_name(design, cells)
+    assert isinstance(rows, DaskRows)
+    encode = partial(among_labels, rows.encode, design.row_labels, design.column_labels)
+    return replace(rows, encode=encode)
+
+
 def read_cells(design: Design, cells: UserData, keep_labels: bool = False) -> MemoryRows:
     """With ``keep_labels``, cells that come without an index are indexed by their labels."""
+    if is_dask(cells):
+        read_by_name(design, cells).in_memory("get_prediction()")
     names = [axis_name(design.row_labels, "row"), axis_name(design.column_labels, "column")]
     data = _as_frame(cells, names)
     if keep_labels and not isinstance(cells, pd.Series | Mapping) and not is_frame(cells):

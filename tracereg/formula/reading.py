@@ -16,14 +16,15 @@ from tracereg.core.families.distribution import LEVELLED
 from tracereg.data.containers import Argument, align, as_table, joined
 from tracereg.data.families import GAUSSIAN, Families
 from tracereg.data.partitions import DaskRows, merge_tree
-from tracereg.data.rows import LabelledRows, names_a_column
+from tracereg.data.rows import AXES, LabelledRows, MemoryRows, names_a_column
 from tracereg.data.sources import ArraySource, FrameSource, Source, delayed, is_dask
 from tracereg.data.table import Role, Table, Tables, key_of
+from tracereg.data.table_rows import DaskTableRows
 from tracereg.data.time import dask_with_lags, with_lags
 from tracereg.data.types import UserData
 from tracereg.data.values import kind_of, reject_two_spellings
 from tracereg.formula.coding import Part, columns_read
-from tracereg.formula.design import AXES, Design, complete_rows
+from tracereg.formula.design import Design, complete_rows
 from tracereg.formula.learning import Findings, learn, merge_findings
 from tracereg.formula.namespace import Namespace, response_frames
 from tracereg.formula.parser import Formula, parse
@@ -164,12 +165,16 @@ def _in_memory(blank: Design, parts: Parts, tables: Tables, missing: str) -> Sam
     complete = {role: table.take(kept) for role, table in tables.items()}
     design = replace(blank, codings=learn(parts, complete, lambda job: job(complete)))
     rows = design.encode(tables, kept)
+    _check_spellings(parts, tables, rows)
+    return Sample(design, rows)
+
+
+def _check_spellings(parts: Parts, tables: Tables, rows: MemoryRows | DaskTableRows) -> None:
     for axis in AXES:
         if axis in parts and not parts[axis].expressions:
             name = parts[axis].variables[0]
             if kind_of(tables[axis].whole(name)) == "text":
                 reject_two_spellings(rows.labels(axis), name)
-    return Sample(design, rows)
 
 
 def _on_dask(blank: Design, parts: Parts, source: Source, missing: str) -> Sample:
@@ -181,7 +186,12 @@ def _on_dask(blank: Design, parts: Parts, source: Source, missing: str) -> Sampl
 
     design = replace(blank, codings=learn(parts, source.schemas(), survey))
     design.check_rowwise(parts)
-    return Sample(design, DaskRows(source, partial(design.encode_complete, missing=missing)))
+    rows = DaskRows(source, partial(design.encode_complete, missing=missing))
+    if "row" not in parts or "treatment" in parts:
+        return Sample(design, rows)
+    cells = DaskTableRows.of(rows, {axis: design[axis].labels_of for axis in AXES})
+    _check_spellings(parts, source.schemas(), cells)
+    return Sample(design, cells)
 
 
 def _on_complete_rows(

@@ -1,6 +1,6 @@
 """The array types and the small operations that the numerical code shares."""
 
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[np.floating]
 Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
+Values = TypeVar("Values", bound=NDArray[np.generic])
 
 EPS = float(np.finfo(float).eps)
 # A resampled statistic that reaches this share of the observed one ties with it, up to rounding.

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from tracereg.linalg.arrays import Array, Indices, Mask
+from tracereg.linalg.arrays import Array, Indices, Mask, Values
 from tracereg.linalg.compiled import run_in_slices
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+ROWS = 0
+COLUMNS = 1
 
 # BLAS on the whole table, holes included, beats a loop over the cells above this share of them.
 _DENSE_SHARE = 0.125
@@ -28,6 +31,42 @@ class ConnectedBlocks(NamedTuple):
     rows: Indices
     columns: Indices
 
+    @classmethod
+    def numbered(cls, rows: Indices, columns: Indices) -> ConnectedBlocks:
+        """From 0, in the order of the blocks' first columns."""
+        blocks, first = np.unique(columns[columns >= 0], return_index=True)
+        number = np.full(blocks.max(initial=-1) + 2, -1)
+        number[blocks[np.argsort(first)]] = np.arange(len(blocks))
+        return cls(number[rows], number[columns])
+
+
+class Range(NamedTuple):
+    """That of an empty line runs from infinity down to minus infinity."""
+
+    least: Array
+    greatest: Array
+
+    @classmethod
+    def of(cls, line: Indices, values: Array, count: int) -> Range:
+        """Of the values in each of so many lines."""
+        least = np.full(count, np.inf)
+        greatest = -least
+        np.minimum.at(least, line, values)
+        np.maximum.at(greatest, line, values)
+        return cls(least, greatest)
+
+    def union(self, other: Range) -> Range:
+        return Range(np.minimum(self.least, other.least), np.maximum(self.greatest, other.greatest))
+
+
+class Matrix(Protocol):
+    """Values on a grid, as far as products need them."""
+
+    @property
+    def T(self) -> Matrix: ...
+
+    def __matmul__(self, features: Array, /) -> Array: ...
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:
@@ -37,11 +76,23 @@ class Grid:
     column: Indices
     shape: tuple[int, int]
 
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __sizeof__(self) -> int:
+        """Dask asks this, to know when a worker must move some of its bands to disk."""
+        return self.row.nbytes + self.column.nbytes
+
     @cached_property
     def dense(self) -> bool:
         size = self.shape[0] * self.shape[1]
         holes_affordable = size - 2 * len(self.row) <= _MOST_HOLES
         return holes_affordable and size <= max(_SMALL_TABLE, len(self.row) / _DENSE_SHARE)
+
+    @property
+    def lines_at_once(self) -> float:
+        """How many rows and columns one process has to work on."""
+        return sum(self.shape)
 
     @cached_property
     def starts(self) -> Indices:
@@ -49,7 +100,7 @@ class Grid:
 
     @cached_property
     def flat(self) -> Indices:
-        return self.row * self.shape[1] + self.column
+        return self.row * np.intp(self.shape[1]) + self.column
 
     @cached_property
     def row_counts(self) -> Indices:
@@ -76,7 +127,7 @@ class Grid:
         # Two columns that each meet over half of the rows share one, so no search is needed.
         connected = np.all(2 * self.distinct_counts[used[rows:]] > used[:rows].sum())
         block = np.where(used, 0 if connected else self._components(), -1)
-        return ConnectedBlocks(rows=block[:rows], columns=block[rows:])
+        return ConnectedBlocks.numbered(block[:rows], block[rows:])
 
     def _components(self) -> Indices:
         """Of the bipartite graph in which each cell links its row to its column."""
@@ -87,11 +138,38 @@ class Grid:
         nodes = sum(self.shape)
         return csgraph.connected_components(csr_array(links, (nodes, nodes)), directed=False)[1]
 
+    def select(self, keep: Mask) -> Grid:
+        """With only these observations."""
+        return Grid(self.row[keep], self.column[keep], self.shape)
+
+    def on_lines(self, rows: Mask, columns: Mask) -> Grid:
+        """The same observations in a table of these lines, which must hold them all."""
+        row = np.cumsum(rows, dtype=self.row.dtype)[self.row] - 1
+        column = np.cumsum(columns, dtype=self.column.dtype)[self.column] - 1
+        return Grid(row, column, (int(rows.sum()), int(columns.sum())))
+
+    def at_rows(self, values: Array) -> Array:
+        """For each observation, the value of its row."""
+        return np.repeat(values, self.row_counts)
+
+    def at_columns(self, values: Values) -> Values:
+        return cast(Values, values.take(self.column))
+
     def row_sums(self, values: Array) -> Array:
         return _sums(self.row, values, self.shape[0])
 
     def column_sums(self, values: Array) -> Array:
         return _sums(self.column, values, self.shape[1])
+
+    def column_range(self, values: Array) -> Range:
+        return Range.of(self.column, values, self.shape[1])
+
+    def table(self, values: Array) -> Array:
+        """The same as `matrix`, but always as an array. One side must be short."""
+        rows, columns = self.shape
+        if columns <= rows:
+            return np.asarray(self.matrix(values) @ np.eye(columns))
+        return np.asarray(self.matrix(values).T @ np.eye(rows)).T
 
     def matrix(self, values: Array) -> Matrix:
         """The values summed in their cells, with zeros in the holes, ready for ``@``."""
@@ -136,7 +214,18 @@ class SparseMatrix:
         return sums
 
 
-Matrix: TypeAlias = Array | SparseMatrix
+def cell_order(row: Indices, column: Indices, shape: tuple[int, int]) -> Indices:
+    """The positions that sort observations as a `Grid` has them. Repeats keep their order."""
+    keys = row * np.intp(shape[1]) + column
+    bits = len(keys).bit_length()
+    if (shape[0] * shape[1]) << bits > np.iinfo(np.intp).max:
+        return np.argsort(keys, kind="stable")
+    # Sorting the keys with their positions in the last bits is several times faster.
+    keys <<= bits
+    keys += np.arange(len(keys))
+    keys.sort()
+    keys &= (1 << bits) - 1
+    return keys
 
 
 def _sums(groups: Indices, values: Array, count: int) -> Array:

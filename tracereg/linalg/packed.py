@@ -8,13 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.compiled import run_in_slices
+from tracereg.linalg.lazy import linewise
 from tracereg.linalg.threads import parallel_map
 
 # Groups solved side by side, so that the innermost loops run on the processor's vector units.
@@ -63,9 +65,11 @@ def _in_chunks(job: Callable[[slice], object], packed: Array) -> None:
     parallel_map(job, list(chunks(groups, 8 * entries)))
 
 
-@dataclass(frozen=True)
-class PackedGaussians:
-    """Independent Gaussian vectors: means (groups, k), packed covariances and second moments."""
+class PackedGaussians(NamedTuple):
+    """Independent Gaussian vectors: means (groups, k), packed covariances and second moments.
+
+    The arrays may be Dask's, as in `lazy`.
+    """
 
     mean: Array
     cov: Array
@@ -73,23 +77,57 @@ class PackedGaussians:
 
     @classmethod
     def of(cls, mean: Array, cov: Array) -> PackedGaussians:
-        moments = np.empty_like(cov)
-        _in_chunks(lambda part: np.add(cov[part], outer(mean[part]), out=moments[part]), cov)
-        return cls(mean, cov, moments)
+        return linewise(_with_moments, mean, cov)
 
     def mapped(self, matrix: Array) -> PackedGaussians:
         """The distributions of ``x @ matrix``."""
-        cov = np.empty((len(self.mean), len(triangle(matrix.shape[1]).row)))
+        return linewise(partial(_mapped, matrix), self.mean, self.cov)
 
-        def map_chunk(part: slice) -> None:
-            cov[part] = pack(matrix.T @ unpack(self.cov[part]) @ matrix)
+    def extended(self, known: Array) -> PackedGaussians:
+        """With more entries, which have no variance."""
+        return linewise(_extended, self.mean, self.cov, known)
 
-        _in_chunks(map_chunk, self.cov)
-        return self.of(self.mean @ matrix, cov)
+    def cov_times(self, vectors: Array) -> Array:
+        """Each group's covariance times its own vector."""
+        return linewise(_times, self.cov, vectors)
+
+    def log_determinants(self) -> Array:
+        return linewise(_log_determinants, self.cov)
 
     def variances(self, directions: Array) -> Array:
         """Variances of ``x @ directions``, (groups, directions)."""
         return self.cov @ (outer(directions.T) * triangle(len(directions)).multiplicity).T
+
+
+def _with_moments(mean: Array, cov: Array) -> PackedGaussians:
+    moments = np.empty_like(cov)
+    _in_chunks(lambda part: np.add(cov[part], outer(mean[part]), out=moments[part]), cov)
+    return PackedGaussians(mean, cov, moments)
+
+
+def _mapped(matrix: Array, mean: Array, cov: Array) -> PackedGaussians:
+    mapped = np.empty((len(mean), len(triangle(matrix.shape[1]).row)))
+
+    def map_chunk(part: slice) -> None:
+        mapped[part] = pack(matrix.T @ unpack(cov[part]) @ matrix)
+
+    _in_chunks(map_chunk, cov)
+    return _with_moments(mean @ matrix, mapped)
+
+
+def _extended(mean: Array, cov: Array, known: Array) -> PackedGaussians:
+    mean = np.hstack([mean, known])
+    padded = np.zeros((len(mean), len(triangle(mean.shape[1]).row)))
+    padded[:, : cov.shape[1]] = cov
+    return _with_moments(mean, padded)
+
+
+def _times(cov: Array, vectors: Array) -> Array:
+    return np.einsum("gij,gj->gi", unpack(cov), vectors)
+
+
+def _log_determinants(cov: Array) -> Array:
+    return np.linalg.slogdet(unpack(cov))[1]
 
 
 def packed_posteriors(precision: Array, shift: Array) -> PackedGaussians:

@@ -15,7 +15,7 @@ from tracereg.core.estimate import D, Estimate
 from tracereg.core.families.distribution import Distribution
 from tracereg.core.families.ranges import out_of_range
 from tracereg.core.options import Options
-from tracereg.core.rows import Rows
+from tracereg.core.rows import Block, Rows
 from tracereg.core.solver import Solver, as_observed
 from tracereg.data.families import Families
 from tracereg.data.rows import LabelledRows
@@ -60,8 +60,8 @@ class Model:
         estimate = solver(selected.rows, as_observed, options)
         if not options.robust:
             warn_of(self._dominant_rows, stacklevel=3)
-        if options.family is None and self._design.mixture is None:
-            block = selected.rows.in_memory("The fit")
+        block = selected.rows
+        if options.family is None and self._design.mixture is None and isinstance(block, Block):
             sample = block.take(np.arange(0, len(block), 1 + len(block) // _SAMPLE))
             found = out_of_range(sample.response.array(), partial(estimate.predict, sample))
             estimate = replace(estimate, status=replace(estimate.status, out_of_range=found))

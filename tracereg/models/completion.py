@@ -11,7 +11,9 @@ from tracereg.arguments import check_choice
 from tracereg.core.options import MAXITER, TOL
 from tracereg.data.families import Families
 from tracereg.data.labels import axis_name
+from tracereg.data.rows import MemoryRows
 from tracereg.data.table import Role
+from tracereg.data.table_rows import DaskTableRows
 from tracereg.data.types import UserData
 from tracereg.formula.coding import Coding, Part
 from tracereg.formula.design import Design
@@ -126,7 +128,7 @@ class MatrixCompletion(Model):
         formula : str
             ``"value ~ covariates + lowrank(row, column)"``. In a panel, ``treated(d)`` hides the
             cells in which d is 1, and the rows are then the units and the columns the times.
-        data : DataFrame or mapping
+        data : DataFrame, mapping or Dask frame
             A row whose response is missing is a hole with known covariates.
         effects : {"both", "rows", "columns", "none"}, optional
             By default "both", or "none" if the formula has ``0 +``.
@@ -156,8 +158,9 @@ class MatrixCompletion(Model):
 
         families = Families(family, trials)
         sample = read_formula(formula, data, roles, caller_namespace(), weights, missing, families)
-        rows = sample.rows.in_memory("MatrixCompletion").copied()
-        model = cls._of(sample._replace(rows=rows), families)
+        if not isinstance(sample.rows, DaskTableRows):
+            sample = sample._replace(rows=sample.rows.in_memory("treated()").copied())
+        model = cls._of(sample, families)
         model.effects = effects or ("both" if sample.design.intercept else "none")
         model.ordered = ordered
         model._controls = controls
@@ -165,13 +168,21 @@ class MatrixCompletion(Model):
 
     def _take(self, sample: Sample, families: Families) -> None:
         check_one_response(sample)
-        rows = sample.rows.in_memory("MatrixCompletion")
+        rows = sample.rows
+        assert isinstance(rows, MemoryRows | DaskTableRows)
         if not len(rows):
             raise ValueError("The table has no observed cell: all are missing or have weight 0.")
         sample = with_axes(sample, rows.labels("row"), rows.labels("column"))
-        self._adopt(sample, of_columns(families, sample.design, rows.block))
-        if rows.treated is not None:
-            check_treated(self._design, rows)
+        family = None
+        if not families.are_gaussian:
+            family = of_columns(families, sample.design, rows.in_memory("family=").block)
+        self._adopt(sample, family)
+        self._cells = rows.numbers
+        self._treated = None
+        if "treatment" in sample.design:
+            panel = rows.in_memory("treated()")
+            check_treated(self._design, panel)
+            self._treated = panel.treated
 
     def fit(
         self,
@@ -225,16 +236,15 @@ class MatrixCompletion(Model):
         MatrixCompletionResults
         """
         design = self._design
-        rows = self._rows.in_memory("MatrixCompletion")
-        block = rows.block
+        cells = self._cells
+        treated = self._treated
         known = {
             "row_probabilities": row_probabilities,
             "column_probabilities": column_probabilities,
         }
-        lines = (np.count_nonzero(np.bincount(x)) for x in (block.row_codes, block.column_codes))
         options = common_options(
             rank=rank,
-            highest_rank=int(min(lines)),
+            highest_rank=int(min(map(np.count_nonzero, cells.line_counts))),
             method=method,
             default_method="variational",
             for_closed_form={"threshold": threshold, **known},
@@ -250,19 +260,21 @@ class MatrixCompletion(Model):
                 raise ValueError(
                     f"rank='klopp' assumes uniform sampling, so it cannot take {name}."
                 )
-        if rows.treated is None and options.fixed_rank != 0 and not options.is_spectral:
-            reject_plain_treatments(design, block, self._controls)
+        if options.is_spectral:
+            cells.in_memory("The closed form")
+        elif treated is None and options.fixed_rank != 0:
+            reject_plain_treatments(design, cells, self._controls)
         options = with_family(options, self._family)
         if design.mixture is not None and (options.robust or options.is_spectral):
             raise ValueError("A table with categories takes neither robust= nor the closed form.")
         # The columns of a panel are times, however few there are to show it.
-        ordered = "columns" if rows.treated and self.ordered == "auto" else self.ordered
+        ordered = "columns" if treated and self.ordered == "auto" else self.ordered
         if design.mixture is not None and ordered == "auto":  # Its columns are variables.
             ordered = "auto rows"
         options = replace(
             options,
             effects=self.effects,
-            bounds=checked_bounds(bounds, block, design),
+            bounds=checked_bounds(bounds, cells, design),
             ordered=None if options.is_spectral or options.family else ordered,
             correlated=checked_correlated(correlated, self.ordered, options),
             row_order=time_order(design.row_labels),
@@ -273,12 +285,13 @@ class MatrixCompletion(Model):
         estimate = self._solve(solver.fit, options)
         if design.mixture is not None and design.mixture.coded:
             refitter = Refitter(solver.fit, options.progress, start=estimate)
-            categories = calibrated(refitter, Problem(block, options), design.mixture.coded)
+            problem = Problem(cells.in_memory("A table with categories"), options)
+            categories = calibrated(refitter, problem, design.mixture.coded)
             estimate = replace(estimate, detail=replace(estimate.detail, categories=categories))
-        if rows.treated is not None:
-            detail = replace(estimate.detail, treatment=overview(estimate, rows.treated))
+        if treated is not None:
+            detail = replace(estimate.detail, treatment=overview(estimate, treated))
             estimate = replace(estimate, detail=detail)
-        return MatrixCompletionResults(design, options, estimate, rows)
+        return MatrixCompletionResults(design, options, estimate, self._rows)
 
 
 def _roles(formula: Formula, effects: str | None) -> Parts:

@@ -10,12 +10,13 @@ import pandas as pd
 
 from tracereg.arguments import listing
 from tracereg.core.options import Options
-from tracereg.core.rows import Block
+from tracereg.core.rows import Block, Rows
 from tracereg.data.labels import locate
 from tracereg.data.time import is_time
 from tracereg.data.types import UserData
 from tracereg.formula.design import Design
 from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.grid import Range
 
 ORDERS = ("auto", "rows", "columns", "both", None)
 
@@ -43,7 +44,7 @@ def checked_correlated(
     return "auto" if correlated == "auto" and is_free and not is_forced else is_forced
 
 
-def checked_bounds(bounds: UserData, block: Block, design: Design) -> Array:
+def checked_bounds(bounds: UserData, cells: Rows, design: Design) -> Array:
     """(2, columns + 1), with NaN for the columns that were given none."""
     columns = design.column_labels
     ends = np.full((2, len(columns) + 1), np.nan)
@@ -65,7 +66,7 @@ def checked_bounds(bounds: UserData, block: Block, design: Design) -> Array:
         # Numbers that only stand for levels have no range to keep.
         ends[:, own.category.columns] = [[-np.inf], [np.inf]]
     if bounds is not None:
-        _reject_broken(ends, block, columns)
+        _reject_broken(ends, cells, columns)
     return ends
 
 
@@ -83,15 +84,19 @@ def _pair(bounds: UserData) -> tuple[float, float]:
     return low, high
 
 
-def _reject_broken(ends: Array, block: Block, columns: pd.Index) -> None:
-    values = block.response.array()[:, 0]
-    low, high = ends[:, block.column_codes]
-    outside = np.flatnonzero((values < low) | (values > high))
-    if len(outside):
-        first = outside[0]
-        broken = columns[np.unique(block.column_codes[outside])]
+def _reject_broken(ends: Array, cells: Rows, columns: pd.Index) -> None:
+    least, greatest = cells.reduce(_column_range, Range.union)
+    low, high = ends[:, :-1]
+    broken = np.flatnonzero((least < low) | (greatest > high))
+    if len(broken):
+        first = broken[0]
+        value = least[first] if least[first] < low[first] else greatest[first]
         raise ValueError(
-            f"The data break the bounds in {listing(map(repr, broken.tolist()))}: "
-            f"{values[first]:g} is outside [{low[first]:g}, {high[first]:g}]. Correct the data, "
+            f"The data break the bounds in {listing(map(repr, columns[broken].tolist()))}: "
+            f"{value:g} is outside [{low[first]:g}, {high[first]:g}]. Correct the data, "
             "or give bounds by column, as in bounds={'age': (0, None)}."
         )
+
+
+def _column_range(block: Block) -> Range:
+    return Range.of(block.column_codes, block.response.array()[:, 0], block.shape[1])

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tracereg.arguments import listing
-from tracereg.core.rows import Block
+from tracereg.core.rows import Block, Rows
 from tracereg.data.rows import MemoryRows
 from tracereg.data.values import kind_of
 from tracereg.formula.design import Design
 from tracereg.formula.parser import Term
 from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.grid import Range
 
 
 def check_treated(design: Design, rows: MemoryRows) -> None:
@@ -60,29 +63,65 @@ def _is_text(labels: pd.Index) -> bool:
     return not isinstance(labels, pd.CategoricalIndex) and kind_of(labels.to_series()) == "text"
 
 
-def reject_plain_treatments(design: Design, block: Block, controls: Sequence[Term]) -> None:
+def reject_plain_treatments(design: Design, cells: Rows, controls: Sequence[Term]) -> None:
     """A dummy that switches on for good in some units looks like a factor, which then takes part
     of its effect. That does not matter in the ``controls``."""
     coding = design["covariates"]
+    if not len(coding.names):
+        return
     is_control = np.repeat([term in controls for term in coding.terms], coding.widths)
-    for position, (name, values) in enumerate(
-        zip(coding.names, block.covariates.dense().T, strict=True)
-    ):
-        if len(is_control) and is_control[position]:
+    levels = cells.reduce(_first_levels, _merged_levels)
+    for position, name in enumerate(coding.names):
+        if len(levels[position]) != 2 or (len(is_control) and is_control[position]):
             continue
-        is_high = values == values.max()
-        if not np.all(is_high | (values == values.min())):
-            continue
-        by_row = _steps(block.row_codes, block.column_codes, values)
-        by_column = _steps(block.column_codes, block.row_codes, values)
-        is_one_way = any((x >= 0).all() or (x <= 0).all() for x in (by_row, by_column))
-        if is_one_way and by_row.any() and by_column.any():
+        spans = cells.reduce(partial(_spans, position, levels[position][1]), _merged_spans)
+        if all(x.switches for x in spans) and any(x.is_one_way for x in spans):
             raise ValueError(
                 f"{name!r} switches once and for good in some units, as a treatment does, and the "
                 "factors would absorb part of its effect. Write the formula as 'y ~ treated(d) + "
                 "lowrank(unit, time)', and call treatment_effect(). If it is only a control, put "
                 "it in Condition(). fit(rank=0) takes it as it is, with fixed effects."
             )
+
+
+def _first_levels(block: Block) -> list[Array]:
+    """Up to three distinct values of each covariate, which tells a dummy from the rest."""
+    return [np.unique(values)[:3] for values in block.covariates.array().T]
+
+
+def _merged_levels(first: list[Array], second: list[Array]) -> list[Array]:
+    return [np.union1d(a, b)[:3] for a, b in zip(first, second, strict=True)]
+
+
+class _Spans(NamedTuple):
+    """For each line, the range of the places at which a dummy is ``off``, and ``on``."""
+
+    off: Range
+    on: Range
+
+    @property
+    def switches(self) -> bool:
+        return bool(np.any(np.isfinite(self.off.least) & np.isfinite(self.on.least)))
+
+    @property
+    def is_one_way(self) -> bool:
+        only_rises = np.all(self.off.greatest <= self.on.least)
+        return bool(only_rises or np.all(self.on.greatest <= self.off.least))
+
+
+def _spans(position: int, high: float, block: Block) -> list[_Spans]:
+    """Along the rows, and along the columns."""
+    is_on = block.covariates.array()[:, position] == high
+    codes = block.row_codes, block.column_codes
+    return [
+        _Spans(*(Range.of(line[x], place[x].astype(float), count) for x in (~is_on, is_on)))
+        for line, place, count in zip(codes, codes[::-1], block.shape, strict=True)
+    ]
+
+
+def _merged_spans(first: list[_Spans], second: list[_Spans]) -> list[_Spans]:
+    pairs = zip(first, second, strict=True)
+    return [_Spans(a.off.union(b.off), a.on.union(b.on)) for a, b in pairs]
 
 
 def _steps(line: Indices, place: Indices, values: Array) -> Array:

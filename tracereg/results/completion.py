@@ -18,7 +18,7 @@ from tracereg.data.labels import axis_name, lacks_label, locate
 from tracereg.data.rows import MemoryRows
 from tracereg.data.types import UserData
 from tracereg.estimates.table import TableDetail
-from tracereg.formula.new_cells import read_cells, read_table_rows
+from tracereg.formula.new_cells import read_any_cells, read_cells, read_table_rows
 from tracereg.inference import resampling
 from tracereg.inference.calibration import as_one_column, cell_units
 from tracereg.inference.treatment import steps_since_onset
@@ -142,9 +142,10 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
         Returns
         -------
         Series
-            One value for each cell, in order; NaN where a label or covariate is missing.
+            One value for each cell, in order; NaN where a label or covariate is missing. It is lazy
+            for a Dask frame.
         """
-        return self._predict(None if new is None else read_cells(self.design, new), which)
+        return self._predict(None if new is None else read_any_cells(self.design, new), which)
 
     def get_prediction(
         self, new: UserData = None, weights: UserData = None

@@ -12,8 +12,9 @@ from tracereg.core.solver import WorkingRule
 from tracereg.estimates.table import TableDetail
 from tracereg.linalg.threads import serial_blas
 from tracereg.solvers.cells import filling
+from tracereg.solvers.cells.banding import cells_of
 from tracereg.solvers.cells.cells import Cells
-from tracereg.solvers.cells.limits import with_limits
+from tracereg.solvers.cells.limits import with_family_limits, with_limits
 from tracereg.solvers.cells.solver import fit_cells
 from tracereg.solvers.dependence.fills import with_dependence
 from tracereg.solvers.reweighted import extended, with_families
@@ -25,16 +26,25 @@ _LARGE_TABLE = 300_000
 def fit(
     rows: Rows, working: WorkingRule, options: Options, start: Estimate[TableDetail] | None = None
 ) -> Estimate[TableDetail]:
-    block = rows.in_memory("MatrixCompletion")
-    return with_limits(with_families(_gaussian)(block, working, options, start), block, options)
+    if options.family is None:
+        cells = cells_of(rows, working)
+        return with_limits(_of_cells(cells, options, start), cells, options)
+    block = rows.in_memory("family=")
+    estimate = with_families(_gaussian)(block, working, options, start)
+    return with_family_limits(estimate, block, options)
 
 
 def _gaussian(
     rows: Rows, working: WorkingRule, options: Options, start: Estimate[TableDetail] | None = None
 ) -> Estimate[TableDetail]:
-    block = rows.in_memory("MatrixCompletion")
-    cells = Cells.of(block, working(block))
-    is_large = cells.grid.dense and block.shape[0] * block.shape[1] > _LARGE_TABLE
+    return _of_cells(cells_of(rows, working), options, start)
+
+
+def _of_cells(
+    cells: Cells, options: Options, start: Estimate[TableDetail] | None
+) -> Estimate[TableDetail]:
+    height, width = cells.grid.shape
+    is_large = cells.grid.dense and height * width > _LARGE_TABLE
     with nullcontext() if is_large or options.is_spectral else serial_blas():
         estimate = fit_cells(cells, options, None if start is None else start.matrix)
         return with_dependence(estimate, cells, options)

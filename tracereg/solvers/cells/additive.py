@@ -8,6 +8,7 @@ import numpy as np
 
 from tracereg.linalg.aliasing import Aliases, aliases, column_norms, independent_columns, negligible
 from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.lazy import cross, held, linewise, side_by_side
 from tracereg.linalg.whitening import r_factor
 from tracereg.solvers.cells.cells import Cells, Effects
 
@@ -30,21 +31,20 @@ class Decomposition:
 def remove_effects(cells: Cells, values: Array, effects: Effects) -> Decomposition:
     """Weighted least squares; the effects of empty rows and columns are zero."""
     grid = cells.grid
-    level = float(np.average(values, weights=cells.weight)) if effects.intercept else 0.0
+    level = cells.mean(values) if effects.intercept else 0.0
     rows = np.zeros(grid.shape[0])
     columns: Array = np.zeros(grid.shape[1])
     rest = values - level
-    row_weights = grid.row_sums(cells.weight)
-    row_weights[row_weights == 0] = np.inf
+    row_weights = np.where(cells.row_weights > 0, cells.row_weights, np.inf)
     if effects.rows and effects.columns:
         columns = _column_effects_given_rows(cells, rest, row_weights)
     elif effects.columns:
         columns = cells.column_means(rest)
-    rest -= columns[grid.column]
+    rest -= grid.at_columns(columns)
     if effects.rows:
         rows = grid.row_sums(cells.weight * rest) / row_weights
-        rest -= rows[grid.row]
-    return Decomposition(level, rows, columns, rest)
+        rest -= grid.at_rows(rows)
+    return Decomposition(level, rows, columns, held(rest))
 
 
 def _column_effects_given_rows(cells: Cells, values: Array, row_weights: Array) -> Array:
@@ -53,15 +53,19 @@ def _column_effects_given_rows(cells: Cells, values: Array, row_weights: Array) 
 
     grid = cells.grid
     weighted = cells.weight * values
-    links = grid.csr(cells.weight)
+    links = grid.matrix(cells.weight)
     root = np.sqrt(np.where(cells.column_weights > 0, cells.column_weights, 1.0))
 
-    def normal(x: Array) -> Array:
-        return x - links.T @ (links @ (x / root) / row_weights) / root
+    def through_rows(sums: Array) -> Array:
+        """What the row effects with these sums add to each column's sum."""
+        return np.asarray(links.T @ (sums / row_weights[:, None]))[:, 0]
 
-    target = grid.column_sums(weighted) - links.T @ (grid.row_sums(weighted) / row_weights)
+    def normal(x: Array) -> Array:
+        return x - through_rows(links @ (x / root)[:, None]) / root
+
+    target = grid.column_sums(weighted) - through_rows(grid.row_sums(weighted)[:, None])
     operator = LinearOperator((len(root),) * 2, normal, dtype=float)
-    tolerance = _SOLVED * np.sqrt(weighted @ values)
+    tolerance = _SOLVED * np.sqrt(cross(weighted, values))
     return cg(operator, target / root, rtol=0, atol=tolerance)[0] / root
 
 
@@ -93,21 +97,23 @@ def within_regression(cells: Cells, effects: Effects) -> Within:
         )
     parts = [remove_effects(cells, covariate, effects) for covariate in cells.exog.T]
     centre = np.array([part.level for part in parts])
-    exog = np.column_stack([part.rest for part in parts])
+    response = remove_effects(cells, cells.value, effects).rest
+    rests = side_by_side([*(part.rest for part in parts), response])
     root = np.sqrt(cells.weight)[:, None]
-    sizes = column_norms(root * (cells.exog - centre))
-    tolerances = negligible(sizes, np.abs(centre) * np.linalg.norm(root)) + ABSORBED * sizes
-    triangle = r_factor(root * exog)
+    sizes = np.asarray(column_norms(root * (cells.exog - centre)))
+    offsets = np.abs(centre) * np.sqrt(cells.column_weights.sum())
+    tolerances = negligible(sizes, offsets) + ABSORBED * sizes
+    whole = r_factor(root * rests)
+    triangle = whole[: len(parts), :-1]
     kept = independent_columns(triangle, tolerances, len(root))
-    response = root[:, 0] * remove_effects(cells, cells.value, effects).rest
-    scaled = root * exog[:, kept] / sizes[kept]
-    coefficients = np.linalg.lstsq(scaled, response, rcond=None)[0] / sizes[kept]
+    scaled = whole[:, kept] / sizes[kept]
+    coefficients = np.linalg.lstsq(scaled, whole[:, -1], rcond=None)[0] / sizes[kept]
     column_parts = np.column_stack([part.columns for part in parts])
     return Within(
         kept=kept,
         centre=centre[kept],
         column_parts=column_parts[:, kept],
-        exog=exog[:, kept],
+        exog=held(linewise(lambda band: band[:, kept], rests)),
         coefficients=coefficients,
         aliased=aliases(triangle, kept, tolerances),
     )
@@ -117,4 +123,5 @@ def without_covariates(cells: Cells, within: Within, coefficients: Array) -> Arr
     """The values less the part that the centred covariates explain."""
     if not len(coefficients):
         return cells.value
-    return cells.value - (cells.exog[:, within.kept] - within.centre) @ coefficients
+    to_all = np.eye(cells.exog.shape[1])[:, within.kept]
+    return cells.value - cells.explained(to_all @ coefficients, to_all @ within.centre)

@@ -11,7 +11,8 @@ from tracereg.core.rows import Block
 from tracereg.core.solver import Working
 from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.columns import Columns
-from tracereg.linalg.grid import Grid
+from tracereg.linalg.grid import Grid, Range, cell_order
+from tracereg.linalg.lazy import cross, linewise, where_true
 
 
 @dataclass(frozen=True)
@@ -47,17 +48,24 @@ def are_telling(row_counts: Indices, column_counts: Indices) -> Mask:
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """Observed values on a grid, with positive weights and covariates (observations, terms)."""
+    """Observed values on a grid, with positive weights and covariates (observations, terms).
+
+    If the values are less an offset, ``with_offset`` has them as they were observed. On a
+    `BandedGrid` the arrays are Dask's, so the solver uses them only in the ways of `lazy`.
+    """
 
     grid: Grid
     value: Array
     weight: Array
     exog: Array
+    with_offset: Array | None = None
 
     @classmethod
     def of(cls, block: Block, working: Working) -> Cells:
         key = block.row_codes * block.shape[1] + block.column_codes
-        order = slice(None) if np.all(key[1:] >= key[:-1]) else np.argsort(key)
+        order: slice | Indices = slice(None)
+        if np.any(key[1:] < key[:-1]):
+            order = cell_order(block.row_codes, block.column_codes, block.shape)
         row = np.ascontiguousarray(block.row_codes[order])
         column = np.ascontiguousarray(block.column_codes[order])
         weights = working.value_weights
@@ -66,6 +74,7 @@ class Cells:
             value=working.values[order],
             weight=np.ones(len(block)) if weights is None else weights[order],
             exog=block.covariates.array()[order],
+            with_offset=None if block.offset is None else block.response.array()[order, 0],
         )
 
     def positions(self) -> Block:
@@ -73,9 +82,11 @@ class Cells:
         block = Block.of_cells(self.grid.shape, self.grid.row, self.grid.column)
         return replace(block, covariates=Columns.of(self.exog))
 
-    def select(self, keep: Mask) -> Cells:
-        grid = Grid(self.grid.row[keep], self.grid.column[keep], self.grid.shape)
-        return Cells(grid, self.value[keep], self.weight[keep], self.exog[keep])
+    def on_columns(self, keep: Mask) -> Cells:
+        """Without covariates, in a table of the same shape."""
+        is_kept = self.grid.at_columns(keep)
+        value, weight = where_true(is_kept, self.value, self.weight)
+        return Cells(self.grid.select(is_kept), value, weight, np.empty((len(value), 0)))
 
     def compact(self) -> Cells:
         """The same observations in a table without the empty rows and columns."""
@@ -83,9 +94,20 @@ class Cells:
         columns = self.grid.column_counts > 0
         if rows.all() and columns.all():
             return self
-        row = np.cumsum(rows)[self.grid.row] - 1
-        column = np.cumsum(columns)[self.grid.column] - 1
-        return replace(self, grid=Grid(row, column, (int(rows.sum()), int(columns.sum()))))
+        return replace(self, grid=self.grid.on_lines(rows, columns))
+
+    @cached_property
+    def range(self) -> Range:
+        """Of each column, as observed."""
+        return self.grid.column_range(self.observed)
+
+    @property
+    def observed(self) -> Array:
+        return self.value if self.with_offset is None else self.with_offset
+
+    @cached_property
+    def row_weights(self) -> Array:
+        return self.grid.row_sums(self.weight)
 
     @cached_property
     def column_weights(self) -> Array:
@@ -97,8 +119,16 @@ class Cells:
         by_column = np.minimum(self.grid.column_counts, rank + effects.columns).sum()
         return int(by_row + by_column - (rank + effects.rows) * (rank + effects.columns))
 
+    def explained(self, slopes: Array, centre: Array) -> Array:
+        """The covariates' part of the values."""
+        return linewise(lambda exog: (exog - centre) @ slopes, self.exog)
+
+    def mean(self, values: Array) -> float:
+        """Weighted, as are those of the columns."""
+        return float(cross(self.weight, values) / self.column_weights.sum())
+
     def column_means(self, values: Array) -> Array:
-        """Weighted means; an empty column gets the mean of all the values."""
+        """An empty column gets the mean of all the values."""
         sums = self.grid.column_sums(self.weight * values)
         weights = self.column_weights
         overall = np.full(len(sums), sums.sum() / weights.sum())

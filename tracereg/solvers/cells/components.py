@@ -12,9 +12,11 @@ from tracereg.core.estimate import Factors
 from tracereg.estimates.table import FACTORS, ROW_EFFECT
 from tracereg.linalg.arrays import Array, Mask
 from tracereg.linalg.grid import Matrix
-from tracereg.linalg.lowrank import LowRank, rank_at, svd, svd_of_product
+from tracereg.linalg.lazy import fetched, held
+from tracereg.linalg.lowrank import rank_at, svd, svd_of_product
 from tracereg.linalg.packed import PackedGaussians
 from tracereg.linalg.rotation import Rotation, rotation
+from tracereg.linalg.whitening import r_factor
 from tracereg.solvers.cells.sweep import NOISE_FLOOR, State, Table
 
 # Tuned on the tables of benchmarks.completion_accuracy.
@@ -49,6 +51,11 @@ _FRESH_SHARE = 0.01
 _START_FREQUENCY = 1000.0
 
 
+class Directions(NamedTuple):
+    values: Array
+    right: Array
+
+
 @dataclass(frozen=True)
 class Residuals:
     """Residuals divided by their noise and rescaled for the cells seen in each row and column.
@@ -67,15 +74,17 @@ class Residuals:
     def of(cls, table: Table, state: State) -> Residuals:
         cells = table.cells
         grid = table.cells.grid
-        rows = grid.row_sums(cells.weight)
+        rows = cells.row_weights
         columns = cells.column_weights
         row_scale = np.sqrt(rows / rows.mean())
         column_scale = np.sqrt(columns / columns.mean())
-        units = rows.mean() / len(columns) * row_scale[grid.row] * column_scale[grid.column]
-        values = cells.weight * state.resid / (units * np.sqrt(state.noise)[grid.column])
+        row_units = rows.mean() / len(columns) * row_scale
+        units = grid.at_rows(row_units) * grid.at_columns(column_scale * np.sqrt(state.noise))
+        values = held(cells.weight * state.resid / units)
         norms = np.sqrt(grid.column_sums(values**2))
         # The residuals are smaller than the noise, but only in the directions that were fitted.
-        size = max(np.sqrt(np.sum(cells.weight / units**2)), np.linalg.norm(norms))
+        by_column = np.asarray(table.weights.T @ row_units[:, None] ** -2.0)[:, 0]
+        size = max(np.sqrt(by_column @ column_scale**-2.0), np.linalg.norm(norms))
         edge = size * (len(rows) ** -0.5 + len(columns) ** -0.5)
         return cls(
             matrix=grid.matrix(values),
@@ -85,16 +94,21 @@ class Residuals:
             column_norms=norms,
         )
 
-    def leading(self, count: int) -> LowRank:
-        """Approximate leading singular triplets, by block power iteration."""
+    def leading(self, count: int) -> Directions:
+        """Approximate leading singular values and right vectors, by block power iteration."""
         width = min(count + _SPARE_DIRECTIONS, len(self.row_scale), len(self.column_scale))
         # Unlike a random start, one made from the data does not depend on the columns' order.
         phases = self.column_norms / (self.column_norms.mean() or 1.0)
         right = np.cos(np.outer(phases, _START_FREQUENCY * np.arange(1, width + 1)))
-        for _ in range(_POWER_STEPS + 1):
-            right = np.linalg.qr(self.matrix.T @ (self.matrix @ right))[0]
-        core = svd(self.matrix @ right)
-        return LowRank(core.left, core.values, right @ core.right).truncate(count)
+        # Only the span matters, and the shorter side is the cheaper one to keep orthonormal.
+        is_wide = len(self.row_scale) < len(self.column_scale)
+        for step in range(_POWER_STEPS + 1):
+            left = self.matrix @ right
+            right = self.matrix.T @ (np.linalg.qr(left)[0] if is_wide else left)
+            if step == _POWER_STEPS or not is_wide:
+                right = np.linalg.qr(np.asarray(right))[0]
+        core = svd(r_factor(self.matrix @ right))
+        return Directions(core.values[:count], right @ core.right[:, :count])
 
 
 def grow(table: Table, state: State, max_count: int, min_count: int = 0) -> State:
@@ -111,11 +125,12 @@ def grow(table: Table, state: State, max_count: int, min_count: int = 0) -> Stat
         + (1.0 if stand_clear(table, state) else _SHORT_SHARE) * short
     )
     least *= residuals.edge / (long + short)
-    found = found.truncate(max(rank_at(found.values, max(least, beside_strongest)), min_count))
-    if not found.rank:
+    count = max(rank_at(found.values, max(least, beside_strongest)), min_count)
+    if not count:
         return state
-    sizes = np.maximum(found.values, np.sqrt(NOISE_FLOOR)) / np.sqrt(len(found.left))
-    return _with_factors(state, found.right * sizes / residuals.column_scale[:, None])
+    sizes = np.maximum(found.values[:count], np.sqrt(NOISE_FLOOR))
+    factors = found.right[:, :count] * sizes / np.sqrt(len(residuals.row_scale))
+    return _with_factors(state, factors / residuals.column_scale[:, None])
 
 
 def stand_clear(table: Table, state: State) -> bool:
@@ -133,9 +148,9 @@ def restarted(table: Table, state: State) -> State:
 
     In a small or narrow table these can hide a component and then keep it from growing.
     """
-    rows = (state.rows.mean - state.priors.row_mean)[:, ROW_EFFECT:]
-    filled = rows @ state.columns.mean[:, ROW_EFFECT:].T
-    filled += table.cells.grid.csr(state.resid).toarray()
+    rows, columns = fetched(state.rows.mean - state.priors.row_mean, state.columns.mean)
+    filled = rows[:, ROW_EFFECT:] @ columns[:, ROW_EFFECT:].T
+    filled += table.cells.grid.table(state.resid)
     found = svd(filled).truncate(state.rank + 1)
     bare = restricted(state, principal_axes(state).select(np.empty(0, int)))
     priors = replace(bare.priors, row_cov=bare.priors.row_cov * [1, _FRESH_SHARE])
@@ -154,11 +169,7 @@ def resumed(table: Table, state: State, start: Factors, max_count: int) -> State
 def _with_factors(state: State, factors: Array) -> State:
     """More column factors; the rows get theirs in the next sweep."""
     priors = state.priors
-    columns = state.columns
     added = factors.shape[1]
-    mean = np.hstack([columns.mean, factors])
-    cov = np.zeros((len(mean), mean.shape[1] * (mean.shape[1] + 1) // 2))
-    cov[:, : columns.cov.shape[1]] = columns.cov
     priors = replace(
         priors,
         row_mean=np.concatenate([priors.row_mean, np.zeros(added)]),
@@ -166,7 +177,7 @@ def _with_factors(state: State, factors: Array) -> State:
         factor_mean=np.concatenate([priors.factor_mean, np.zeros(added)]),
         factor_cov=block_diag(priors.factor_cov, np.diag(np.mean(factors**2, axis=0))),
     )
-    return replace(state, columns=PackedGaussians.of(mean, cov), priors=priors)
+    return replace(state, columns=state.columns.extended(factors), priors=priors)
 
 
 def principal_axes(state: State) -> Rotation:
@@ -179,13 +190,18 @@ def not_collapsed(table: Table, state: State, axes: Rotation) -> Mask:
     In a full m1 x m2 table, no component at a fixed point has less than
     sqrt(m1 m2) / (sqrt(m1) + sqrt(m2))^2 of its second moment in its means.
     """
+    if not state.rank:
+        return np.empty(0, bool)
     grid = table.cells.grid
     left = (_row_factors(state) @ axes.left) ** 2
     right = (_column_factors(state) @ axes.right) ** 2
+    in_rows, in_columns, greatest, total = fetched(
+        grid.row_counts @ left, grid.column_counts @ right, left.max(axis=0), left.sum(axis=0)
+    )
     least = np.sqrt(grid.shape[0] * grid.shape[1]) / np.sqrt(grid.shape).sum() ** 2
-    signal = (grid.row_counts @ left) * (grid.column_counts @ right) / len(grid.row) ** 2
+    signal = in_rows * in_columns / len(grid) ** 2
     share = max(_SHARE_IN_ONE_ROW, _TIMES_AVERAGE_ROW / len(left))
-    in_one_row = left.max(axis=0) > share * left.sum(axis=0)
+    in_one_row = greatest > share * total
     floor = np.where(in_one_row, _LEAST_VARIANCE_IN_ONE_ROW, NOISE_FLOOR)
     return (signal > _COLLAPSED * least * axes.variances) & (axes.variances > floor)
 
@@ -209,7 +225,8 @@ def log_evidence(state: State, axes: Rotation) -> Array:
         means = _column_factors(state) @ whitened
         long = column_variances
         short = row_variances
-    return (np.sum(means**2 / long + np.log(long), axis=0) + np.log(short).sum(axis=0)) / 2
+    gain = np.asarray(np.sum(means**2 / long + np.log(long), axis=0))
+    return (gain + np.log(short).sum(axis=0)) / 2
 
 
 def _variances(side: PackedGaussians, axes: Array) -> Array:
@@ -262,10 +279,10 @@ def spectrum(table: Table, state: State) -> TableSpectrum:
     """
     residuals = Residuals.of(table, state)
     left = _row_factors(state) * residuals.row_scale[:, None]
-    right = _column_factors(state) * residuals.column_scale[:, None]
+    right = np.asarray(_column_factors(state)) * residuals.column_scale[:, None]
     basis = np.linalg.qr(np.hstack([right, residuals.leading(_SPARE_DIRECTIONS).right]))[0]
     projected = left @ (right.T @ basis) + residuals.matrix @ basis
-    return TableSpectrum(np.linalg.svd(projected, compute_uv=False), residuals.edge)
+    return TableSpectrum(np.linalg.svd(r_factor(projected), compute_uv=False), residuals.edge)
 
 
 def _row_factors(state: State) -> Array:

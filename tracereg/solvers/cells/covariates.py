@@ -22,7 +22,8 @@ from scipy.special import chdtrc
 from tracereg.core.estimate import Coefficients
 from tracereg.estimates.table import COLUMN_EFFECT, FACTORS
 from tracereg.linalg.arrays import Array, Mask, divide_or_zero, row_squares
-from tracereg.linalg.packed import PackedGaussians, unpack
+from tracereg.linalg.lazy import cross, fetched, held, side_by_side, times
+from tracereg.linalg.packed import PackedGaussians
 from tracereg.solvers.cells.additive import Within, remove_effects
 from tracereg.solvers.cells.sweep import Response, State, Table, row_update
 
@@ -40,7 +41,7 @@ class Step:
     """A change of the coefficients, their covariance, and the state adjusted to it.
 
     ``absorbed`` marks the covariates that the factors have nearly absorbed. The error of the
-    coefficients is ``influence`` times the noise of the standardised cells.
+    coefficients is the noise of the standardised cells times ``influence``, (observations, terms).
     """
 
     change: Array
@@ -63,19 +64,19 @@ def ascent_step(table: Table, within: Within, response: Response, state: State) 
     if not state.rank:
         return _least_squares_step(table, within, state)
     rows = row_update(table, response, state)
-    with_new_covs = replace(state.rows, cov=rows.cov)
+    with_new_covs = state.rows._replace(cov=rows.cov)
     smoother = _Smoother.of(table, replace(state, rows=with_new_covs))
     exog, in_columns = smoother.without_effects(within)
     after_columns, by_column = smoother.by_columns(exog)
     rest = smoother.by_rows(after_columns)
-    weight = smoother.weight
+    inner = smoother.inner
     # The columns were updated last. The rows' next update is taken out of the gradient.
     pending = table.cells.grid.products(rows.mean - state.rows.mean, state.columns.mean)
-    gradient = exog @ (weight * state.resid) - after_columns @ (weight * pending)
-    curvature = (exog * weight) @ after_columns.T
-    curvature -= (after_columns * weight) @ (after_columns - rest).T
-    cov = smoother.covariance(curvature, exog)
-    return _moved(state, cov @ gradient, cov, rest, in_columns + by_column, cov @ (rest * weight))
+    gradient = inner(exog, state.resid) - inner(after_columns, pending)
+    curvature = inner(exog, after_columns) - inner(after_columns, after_columns - rest)
+    cov = smoother.covariance(curvature, inner(exog, exog))
+    influence = times(rest * smoother.weight[:, None], cov)
+    return _moved(state, cov @ gradient, cov, rest, in_columns + by_column, influence)
 
 
 def debiasing_step(table: Table, within: Within, state: State, free: Mask) -> Step:
@@ -85,42 +86,41 @@ def debiasing_step(table: Table, within: Within, state: State, free: Mask) -> St
     smoother = _Smoother.of(table, state)
     exog, in_columns = smoother.without_effects(within)
     rest = exog
-    weight = smoother.weight
-    change = np.zeros(len(free))
     for _ in range(_PASSES):
         rest, by_column = smoother.by_columns(smoother.by_rows(rest))
         in_columns += by_column
-    products = (rest * weight) @ rest.T
-    inverse = smoother.covariance(products[np.ix_(free, free)], exog[free])
-    change[free] = inverse @ (rest[free] @ (weight * state.resid))
-    cov = smoother.covariance(products, exog)
-    share_left = _symmetric_inverse((exog * weight) @ exog.T).diagonal() / cov.diagonal()
+    products = smoother.inner(rest, rest)
+    at_first = smoother.inner(exog, exog)
+    of_free = np.ix_(free, free)
+    inverse = smoother.covariance(products[of_free], at_first[of_free])
+    change = np.zeros(len(free))
+    change[free] = inverse @ smoother.inner(rest, state.resid)[free]
+    cov = smoother.covariance(products, at_first)
+    share_left = _symmetric_inverse(at_first).diagonal() / cov.diagonal()
     is_absorbed = share_left < _LEAST_SHARE * _share_left_of_noise(table, state.rank)
-    return replace(
-        _moved(state, change, cov, rest, in_columns, cov @ (rest * weight)), absorbed=is_absorbed
-    )
+    influence = times(rest * smoother.weight[:, None], cov)
+    return replace(_moved(state, change, cov, rest, in_columns, influence), absorbed=is_absorbed)
 
 
 def _share_left_of_noise(table: Table, rank: int) -> float:
     """The share that factors of this rank would leave of a covariate without any structure."""
     grid = table.cells.grid
-    return max(1 - rank * (sum(grid.shape) - rank) / len(grid.row), 0.0)
+    return max(1 - rank * (sum(grid.shape) - rank) / len(grid), 0.0)
 
 
 def _least_squares_step(table: Table, within: Within, state: State) -> Step:
     """At rank 0 the coefficients are the within estimator's, whatever the columns' noise."""
     cells = table.cells
-    scale = table.units.scale
-    exog = within.exog.T
-    weighted = within.exog.T * table.given_weights
-    bread = _symmetric_inverse(weighted @ within.exog)
-    variances = (state.noise * scale**2)[cells.grid.column] * table.given_weights / cells.weight
-    cov = bread @ (weighted * variances) @ within.exog @ bread
-    change = bread @ (weighted @ (state.resid * scale[cells.grid.column]))
-    in_columns = np.zeros((len(exog), *state.columns.mean.shape))
-    in_columns[:, :, COLUMN_EFFECT] = within.column_parts.T / scale
-    influence = bread @ weighted * scale[cells.grid.column]
-    return _moved(state, change, cov, exog / scale[cells.grid.column], in_columns, influence)
+    scale = cells.grid.at_columns(table.units.scale)
+    weighted = within.exog * table.given_weights[:, None]
+    bread = _symmetric_inverse(cross(weighted, within.exog))
+    influence = times(weighted * scale[:, None], bread)
+    variances = cells.grid.at_columns(state.noise) / cells.weight
+    cov = cross(influence * variances[:, None], influence)
+    in_columns = np.zeros((len(bread), *state.columns.mean.shape))
+    in_columns[:, :, COLUMN_EFFECT] = within.column_parts.T / table.units.scale
+    rest = within.exog / scale[:, None]
+    return _moved(state, cross(influence, state.resid), cov, rest, in_columns, influence)
 
 
 def _moved(
@@ -129,7 +129,7 @@ def _moved(
     """The rows need no change, since a sweep begins by replacing them."""
     mean = state.columns.mean - np.tensordot(change, in_columns, 1)
     columns = PackedGaussians.of(mean, state.columns.cov)
-    moved = replace(state, columns=columns, resid=state.resid - change @ rest)
+    moved = replace(state, columns=columns, resid=held(state.resid - times(rest, change)))
     return Step(change, cov, moved, absorbed=np.zeros(len(change), bool), influence=influence)
 
 
@@ -139,13 +139,13 @@ def with_errors(values: Array, step: Step | None, table: Table) -> Coefficients:
     if step is None:
         return Coefficients(values, np.empty((0, 0)), np.empty(0))
     grid = table.cells.grid
-    terms = step.influence * step.state.resid
-    independent = row_squares(terms)
+    terms = step.influence * step.state.resid[:, None]
+    independent = cross(terms, terms).diagonal()
     found = Coefficients(values, step.cov, np.full(len(values), np.inf))
     most = 1.0
     for sums in (grid.row_sums, grid.column_sums):
-        totals = np.array([sums(term) for term in terms])
-        shares = np.array([sums(x**2) for x in step.influence])
+        totals = np.array([sums(term) for term in terms.T])
+        shares = np.array([sums(x**2) for x in step.influence.T])
         clusters = divide_or_zero(shares.sum(axis=1) ** 2, row_squares(shares))
         ratios = divide_or_zero(row_squares(totals), independent)
         is_shown = (clusters > 2) & (chdtrc(clusters, ratios * clusters) < _LEVEL / len(values))
@@ -173,7 +173,7 @@ class _Remainder(NamedTuple):
 
 @dataclass(frozen=True)
 class _Smoother:
-    """Each side's regression, applied to standardised covariates (covariates, observations)."""
+    """Each side's regression, applied to standardised covariates (observations, terms)."""
 
     table: Table
     state: State
@@ -181,40 +181,49 @@ class _Smoother:
 
     @classmethod
     def of(cls, table: Table, state: State) -> _Smoother:
-        return cls(table, state, table.cells.weight / state.noise[table.cells.grid.column])
+        cells = table.cells
+        return cls(table, state, held(cells.weight / cells.grid.at_columns(state.noise)))
+
+    def inner(self, exog: Array, values: Array) -> Array:
+        """X'W times a vector or a matrix."""
+        return cross(exog * self.weight[:, None], values)
 
     def without_effects(self, within: Within) -> _Remainder:
         """What the effects leave at the current noise levels, and the columns' share."""
         cells = self.table.cells
         scale = self.table.units.scale
-        weight = self.weight / scale[cells.grid.column] ** 2
-        weighted = replace(cells, weight=weight / weight.max())
+        precisions = 1 / (self.state.noise * scale**2)
+        weight = cells.weight * cells.grid.at_columns(precisions / precisions.max())
+        weighted = replace(cells, weight=held(weight))
         parts = [remove_effects(weighted, x, self.table.effects) for x in within.exog.T]
         in_columns = np.zeros((len(parts), *self.state.columns.mean.shape))
         levels = within.column_parts.T + [part.level + part.columns for part in parts]
         in_columns[:, :, COLUMN_EFFECT] = levels * self.table.effects.columns / scale
-        rest = np.array([part.rest for part in parts]) / scale[cells.grid.column]
-        return _Remainder(rest, in_columns)
+        at_cells = cells.grid.at_columns(scale)
+        return _Remainder(side_by_side(part.rest / at_cells for part in parts), in_columns)
 
     def by_rows(self, exog: Array) -> Array:
         grid = self.table.cells.grid
         columns = self.state.columns.mean
-        sums = np.array([grid.matrix(self.weight * x) @ columns for x in exog])
-        fitted = np.einsum("gij,qgj->qgi", unpack(self.state.rows.cov), sums)
-        return exog - [grid.products(rows, columns) for rows in fitted]
+
+        def rest(covariate: Array) -> Array:
+            fitted = self.state.rows.cov_times(grid.matrix(self.weight * covariate) @ columns)
+            return covariate - grid.products(fitted, columns)
+
+        return side_by_side(map(rest, exog.T))
 
     def by_columns(self, exog: Array) -> _Remainder:
         grid = self.table.cells.grid
         rows = self.state.rows.mean
-        sums = np.array([grid.matrix(self.weight * x).T @ rows for x in exog])
-        fitted = np.einsum("gij,qgj->qgi", unpack(self.state.columns.cov), sums)
-        return _Remainder(exog - [grid.products(rows, columns) for columns in fitted], fitted)
+        sums = (grid.matrix(self.weight * covariate).T @ rows for covariate in exog.T)
+        fitted = np.array(fetched(*map(self.state.columns.cov_times, sums)))
+        rests = (x - grid.products(rows, own) for x, own in zip(exog.T, fitted, strict=True))
+        return _Remainder(side_by_side(rests), fitted)
 
-    def covariance(self, curvature: Array, exog: Array) -> Array:
+    def covariance(self, curvature: Array, products: Array) -> Array:
         """The covariance, under a weak prior: a change is unlikely to explain more variance than
-        the factors and the noise have together."""
+        the factors and the noise have together. ``products`` are X'WX."""
         priors = self.state.priors
-        signal = np.sum(priors.row_cov[FACTORS, FACTORS] * priors.factor_cov) * self.weight.sum()
-        return _symmetric_inverse(
-            curvature + (exog * self.weight) @ exog.T / (signal + len(self.weight))
-        )
+        total_weight = self.table.cells.column_weights @ (1 / self.state.noise)
+        signal = np.sum(priors.row_cov[FACTORS, FACTORS] * priors.factor_cov) * total_weight
+        return _symmetric_inverse(curvature + products / (signal + len(self.weight)))

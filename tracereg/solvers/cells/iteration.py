@@ -14,6 +14,7 @@ import numpy as np
 from tracereg.core.estimate import Factors
 from tracereg.core.options import Options
 from tracereg.linalg.arrays import Array, Mask
+from tracereg.linalg.grid import Grid
 from tracereg.progress import track
 from tracereg.solvers.cells import components
 from tracereg.solvers.cells.additive import Within, within_regression, without_covariates
@@ -50,9 +51,9 @@ _UNEQUAL_ROWS = 0.2
 _MOST_REWEIGHINGS = 4
 
 
-def affordable_rank(shape: tuple[int, int]) -> int:
+def affordable_rank(grid: Grid) -> int:
     """The highest rank whose posterior covariances stay within `MAX_COVARIANCE_ENTRIES`."""
-    return int((np.sqrt(8 * MAX_COVARIANCE_ENTRIES / sum(shape) + 1) - 1) / 2) - 2
+    return int((np.sqrt(8 * MAX_COVARIANCE_ENTRIES / grid.lines_at_once + 1) - 1) / 2) - 2
 
 
 @dataclass
@@ -87,7 +88,7 @@ class Solution:
         table = Table(cells, units, effects, options.scale)
         response = Response.of(table, values)
         state = initial_state(table, response)
-        for _ in range(_MOST_RANK_ZERO_SWEEPS):
+        for _ in track(iter(range(_MOST_RANK_ZERO_SWEEPS)), "Effects", options.progress):
             before = state
             state = hastened(table, before.priors, sweep(table, response, before))
             if _change(table, before, state) < NEARLY_CONVERGED * options.tol:

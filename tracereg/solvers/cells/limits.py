@@ -12,21 +12,22 @@ A column that has few cells, or is one time among others, has the limits of the 
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr
 
 from tracereg.core.estimate import Estimate, Limits
 from tracereg.core.families.distribution import Distribution
-from tracereg.core.goodness import assess
+from tracereg.core.goodness import rsquared
 from tracereg.core.options import Options
 from tracereg.core.rows import Block
 from tracereg.estimates.table import Dependence, TableDetail
 from tracereg.linalg.arrays import Array, Indices, Mask, divide_or_zero
-from tracereg.solvers.cells.cells import are_telling
-from tracereg.solvers.cells.outcome import is_exact
+from tracereg.linalg.lazy import linewise
+from tracereg.solvers.cells.cells import Cells, are_telling
+from tracereg.solvers.cells.outcome import fitted_values, is_exact, noise_variances
 
 # Under a right model without a limit, so many cells are expected beyond the extreme 1 time in 150.
 _EXPECTED_BEYOND = 5.0
@@ -38,35 +39,42 @@ _WITHIN_REACH = 4.0
 
 
 def with_limits(
-    estimate: Estimate[TableDetail], block: Block, options: Options
+    estimate: Estimate[TableDetail], cells: Cells, options: Options
 ) -> Estimate[TableDetail]:
     """The user's bounds, and those of the data where they are NaN. R² is that within them."""
     if options.bounds is None:
         return estimate
-    values = block.response.array()[:, 0]
-    if estimate.family is not None:
-        of_family = _of_families(estimate.family.distribution, block.column_codes, values)
-        return replace(
-            estimate, limits=Limits(*np.where(np.isnan(options.bounds), of_family, options.bounds))
-        )
-    fitted = estimate.predict(block)[:, 0]
+    grid = cells.grid
+    detail = estimate.detail
+    fitted = fitted_values(detail, detail.slopes(estimate.coefficients)[:, 0], cells)
+    offset = None if cells.with_offset is None else cells.with_offset - cells.value
+    if offset is not None:
+        fitted += offset
     shown = np.array([[-np.inf], [np.inf]])
     if not (options.is_spectral or is_exact(estimate)):
-        weights = 1.0 if block.weights is None else block.weights
-        deviations = np.sqrt(estimate.noise.variances(block)[:, 0] / weights)
-        # A floor is a ceiling of the table with its signs reversed.
-        cells = _Cells(block.column_codes, values, fitted, deviations)
-        floors = 0.0 - _ceilings(estimate.detail, cells._replace(values=-values, fitted=-fitted))
-        shown = np.array([floors, _ceilings(estimate.detail, cells)])
+        shown = _Evidence(estimate, cells, fitted).limits()
     limits = Limits(*np.where(np.isnan(options.bounds), shown, options.bounds))
-    clipped = np.clip(fitted, *limits.of(block))
-    status = estimate.status
-    if (clipped != fitted).any():
-        offset = 0.0 if block.offset is None else block.offset
-        has_intercept = options.effects != "none"
-        within = assess(values - offset, clipped - offset, block.weights, has_intercept, 1.0)
-        status = replace(status, rsquared=within.rsquared)
-    return replace(estimate, limits=limits, status=status)
+    estimate = replace(estimate, limits=limits)
+    if not np.isfinite(limits).any():
+        return estimate
+    low, high = (grid.at_columns(end[:-1]) for end in limits)
+    clipped = np.minimum(np.maximum(fitted, low), high)
+    if offset is not None:
+        clipped -= offset
+    within = rsquared(cells.value, clipped, cells.weight, options.effects != "none")
+    return replace(estimate, status=replace(estimate.status, rsquared=within))
+
+
+def with_family_limits(
+    estimate: Estimate[TableDetail], block: Block, options: Options
+) -> Estimate[TableDetail]:
+    if options.bounds is None:
+        return estimate
+    assert estimate.family is not None
+    values = block.response.array()[:, 0]
+    of_family = _of_families(estimate.family.distribution, block.column_codes, values)
+    limits = Limits(*np.where(np.isnan(options.bounds), of_family, options.bounds))
+    return replace(estimate, limits=limits)
 
 
 def _of_families(distribution: Distribution, column: Indices, values: Array) -> Array:
@@ -84,54 +92,76 @@ def _of_families(distribution: Distribution, column: Indices, values: Array) -> 
     return np.where(distribution.are("ordinal"), ends, [low, high])
 
 
-class _Cells(NamedTuple):
-    """``deviations`` are those of the noise."""
+@dataclass(frozen=True)
+class _Evidence:
+    """What the observed cells and their ``fitted`` values say about limits."""
 
-    group: Indices
-    values: Array
+    estimate: Estimate[TableDetail]
+    cells: Cells
     fitted: Array
-    deviations: Array
+
+    def limits(self) -> Array:
+        """The floors and the ceilings of each column, and last those of an unseen one."""
+        # A floor is a ceiling of the table with its signs reversed.
+        least, greatest = self.cells.range
+        return np.array([0.0 - self._ceilings(-1.0, -least), self._ceilings(1.0, greatest)])
+
+    @cached_property
+    def _order(self) -> Dependence:
+        found = self.estimate.detail.dependence
+        return found or Dependence(rows_ordered=False, columns_ordered=False)
+
+    @cached_property
+    def _are_scales(self) -> Mask:
+        least, greatest = self.cells.range
+        is_short = greatest - least <= _LONGEST_SCALE
+        is_short &= (least == np.rint(least)) & (greatest == np.rint(greatest))
+        if not (is_short & (greatest >= least)).any():
+            return is_short
+        values = self.cells.observed
+        return is_short & (self.cells.grid.column_sums(values != np.rint(values)) == 0)
+
+    def _ceilings(self, sign: float, greatest: Array) -> Array:
+        detail = self.estimate.detail
+        grid = self.cells.grid
+        counts = detail.column_counts
+        is_telling = are_telling(detail.row_counts, counts) & (counts >= _FEWEST_CELLS)
+        is_telling &= not self._order.columns_ordered
+        # A column that has cells but was not fitted is constant.
+        is_constant = (counts > 0) & (detail.columns.block[:-1] < 0)
+        top = greatest.max()
+
+        ties = grid.column_sums(self.cells.observed == grid.at_columns(sign * greatest))
+        is_shown = is_constant | (ties >= _TIES)
+        top_is_shown = ties[greatest == top].sum() >= _TIES
+        if not (self._order.rows_ordered or self._order.columns_ordered):
+            is_shown |= self._are_scales
+            if not is_shown[is_telling].all():
+                is_shown |= self._expected_beyond(sign, greatest) >= _EXPECTED_BEYOND
+            if not top_is_shown:
+                beyond = self._expected_beyond(sign, np.full(len(counts), top))
+                top_is_shown = beyond.sum() >= _EXPECTED_BEYOND
+
+        has_own = is_telling | is_constant
+        ceilings = np.append(np.where(has_own, greatest, top), top)
+        is_shown = np.append(np.where(has_own, is_shown, top_is_shown), top_is_shown)
+        return np.where(is_shown, ceilings, np.where(ceilings <= 0, 0.0, np.inf))
+
+    @cached_property
+    def _deviations(self) -> Array:
+        """Those of the noise."""
+        variances = noise_variances(self.estimate.noise, self.cells.grid)
+        return np.sqrt(variances / self.cells.weight)
+
+    def _expected_beyond(self, sign: float, ceilings: Array) -> Array:
+        """How many cells of each column the fit would put beyond its ceiling."""
+        grid = self.cells.grid
+        excess = sign * self.fitted - grid.at_columns(ceilings)
+        return grid.column_sums(linewise(_chances, excess, self._deviations))
 
 
-def _ceilings(detail: TableDetail, cells: _Cells) -> Array:
-    """For each column, and last for an unseen one."""
-    order = detail.dependence or Dependence(rows_ordered=False, columns_ordered=False)
-    is_series = order.rows_ordered or order.columns_ordered
-    counts = detail.column_counts
-    is_telling = are_telling(detail.row_counts, counts) & (counts >= _FEWEST_CELLS)
-    is_telling = np.append(is_telling & (not order.columns_ordered), False)
-    # A column that has cells but was not fitted is constant.
-    is_constant = np.append(counts > 0, False) & (detail.columns.block < 0)
-
-    greatest = np.full(len(is_telling), -np.inf)
-    np.maximum.at(greatest, cells.group, cells.values)
-    below = greatest[cells.group] - cells.values
-    reach = cells.fitted + _WITHIN_REACH * cells.deviations
-    is_near = (below == 0) | (reach >= greatest[cells.group])
-    near = _Cells(
-        cells.group[is_near],
-        cells.values[is_near],
-        cells.fitted[is_near],
-        cells.deviations[is_near],
-    )
-    is_shown = is_constant | _are_limits(near, greatest, is_series)
-    if not is_series:
-        is_off_scale = (cells.values != np.rint(cells.values)) | (below > _LONGEST_SCALE)
-        is_shown |= np.bincount(cells.group, is_off_scale, len(greatest)) == 0
-
-    top = greatest.max(keepdims=True)
-    top_is_shown = _are_limits(near._replace(group=0 * near.group), top, is_series)
-    has_own = is_telling | is_constant
-    greatest = np.where(has_own, greatest, top)
-    is_shown = np.where(has_own, is_shown, top_is_shown)
-    return np.where(is_shown, greatest, np.where(greatest <= 0, 0.0, np.inf))
-
-
-def _are_limits(cells: _Cells, greatest: Array, is_series: bool) -> Mask:
-    """Whether the cells of each group press against its ``greatest`` value."""
-    ceiling = greatest[cells.group]
-    has_ties = np.bincount(cells.group, cells.values == ceiling, len(greatest)) >= _TIES
-    if is_series:
-        return has_ties
-    chances = ndtr(divide_or_zero(cells.fitted - ceiling, cells.deviations))
-    return has_ties | (np.bincount(cells.group, chances, len(greatest)) >= _EXPECTED_BEYOND)
+def _chances(excess: Array, deviations: Array) -> Array:
+    near = np.flatnonzero(excess >= -_WITHIN_REACH * deviations)
+    chances = np.zeros(len(excess))
+    chances[near] = ndtr(divide_or_zero(excess[near], deviations[near]))
+    return chances

@@ -13,6 +13,8 @@ from tracereg.core.options import Options
 from tracereg.estimates.table import Side, TableDetail
 from tracereg.linalg.aliasing import Aliases
 from tracereg.linalg.arrays import Array
+from tracereg.linalg.grid import Grid
+from tracereg.linalg.lazy import held
 from tracereg.solvers.cells.cells import EFFECTS, Cells
 from tracereg.solvers.cells.sweep import EXACT
 
@@ -64,8 +66,7 @@ def complete_estimate(found: TableFit, cells: Cells, options: Options) -> Estima
     values = to_all @ slopes.values
     if effects.intercept:
         values[0] += detail.level
-    positions = cells.positions()
-    fitted = detail.predict(matrix, Coefficients(values[:, None]), positions)[:, 0]
+    fitted = fitted_values(detail, slopes.values, cells)
 
     unexplained = grid.column_sums(cells.weight * (cells.value - fitted) ** 2)
     variances = found.noise_variances
@@ -85,7 +86,7 @@ def complete_estimate(found: TableFit, cells: Cells, options: Options) -> Estima
         by_column=variances,
         by_row=found.row_noise,
     )
-    at_cells = noise.variances(positions)[:, 0]
+    at_cells = noise_variances(noise, grid)
     status = assess(cells.value, fitted, cells.weight, effects.intercept, at_cells)
     df = None
     if slopes.df is not None and np.isfinite(slopes.df).any() and options.sigma is None:
@@ -103,22 +104,39 @@ def complete_estimate(found: TableFit, cells: Cells, options: Options) -> Estima
     )
 
 
+def fitted_values(detail: TableDetail, slopes: Array, cells: Cells) -> Array:
+    """Of the cells that were fitted, without their offset."""
+    grid = cells.grid
+    columns = (detail.scale[:, None] * detail.columns.mean)[:-1]
+    fitted = grid.products(detail.rows.mean[:-1], columns) + grid.at_columns(detail.centre[:-1])
+    if len(slopes):
+        fitted += cells.explained(slopes, detail.covariate_centre)
+    return held(fitted)
+
+
+def noise_variances(noise: Noise, grid: Grid) -> Array:
+    """Of the cells that were fitted, at a weight of 1."""
+    assert noise.by_column is not None
+    variances = grid.at_columns(noise.by_column[:-1])
+    return variances if noise.by_row is None else variances * grid.at_rows(noise.by_row[:-1])
+
+
 def is_exact(estimate: Estimate[TableDetail]) -> bool:
     """Whether the fit leaves no noise."""
     assert estimate.noise.by_column is not None
     return bool(np.all(estimate.noise.by_column < EXACT * estimate.detail.scale**2))
 
 
-def _level_variance(cells: Cells, columns: Side, noise_variances: Array) -> float:
+def _level_variance(cells: Cells, columns: Side, variances: Array) -> float:
     """That of the average of the columns' means."""
     linked = columns.block[:-1] >= 0
-    of_means = noise_variances[:-1][linked] / cells.column_weights[linked]
+    of_means = variances[:-1][linked] / cells.column_weights[linked]
     return float(of_means.mean() / len(of_means))
 
 
 def _rsquared_within(cells: Cells, unexplained: Array, scale: Array) -> float:
     """In each column's own scale, so that no column's units decide the figure."""
-    centred = cells.value - cells.column_means(cells.value)[cells.grid.column]
+    centred = cells.value - cells.grid.at_columns(cells.column_means(cells.value))
     within = cells.grid.column_sums(cells.weight * centred**2)
     precisions = scale[:-1] ** -2
     return share_explained(float(unexplained @ precisions), float(within @ precisions))

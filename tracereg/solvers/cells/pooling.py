@@ -39,8 +39,8 @@ def column_units(cells: Cells, values: Array, effects: Effects) -> Units:
     counts = cells.grid.column_counts
     means = cells.column_means(values)
     if not effects.columns:
-        means = np.full(len(means), np.average(values, weights=cells.weight) * effects.rows)
-    centred = values - means[grid.column]
+        means = np.full(len(means), cells.mean(values) * effects.rows)
+    centred = values - grid.at_columns(means)
     squares = cells.column_means(centred**2) * counts
     squares[squares <= counts * (counts * EPS * means) ** 2] = 0  # Rounding in a constant column.
     variance = _pooled_variances(squares, counts - float(effects.columns), means)
@@ -54,7 +54,7 @@ def column_units(cells: Cells, values: Array, effects: Effects) -> Units:
 
 def _row_mean_variance(cells: Cells, centred: Array, variance: Array) -> float:
     """Weighted by precision, so that it never much exceeds the least of the columns' variances."""
-    weight = cells.weight * (variance.min() / variance)[cells.grid.column]
+    weight = cells.weight * cells.grid.at_columns(variance.min() / variance)
     totals = cells.grid.row_sums(weight)
     return float(np.sum(cells.grid.row_sums(weight * centred) ** 2 / totals) / totals.sum())
 

@@ -17,6 +17,7 @@ from tracereg.core.options import Options
 from tracereg.estimates.table import COLUMN_EFFECT, FACTORS, ROW_EFFECT, Side, TableDetail
 from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.grid import Grid
+from tracereg.linalg.lazy import put
 from tracereg.linalg.packed import pack
 from tracereg.solvers.cells import components
 from tracereg.solvers.cells.cells import EFFECTS, OTHER_UNITS, Cells, are_telling
@@ -38,7 +39,7 @@ def fit_cells(cells: Cells, options: Options, start: Factors | None) -> Estimate
 
 
 def _variational(cells: Cells, options: Options, start: Factors | None) -> TableFit:
-    limit = affordable_rank(cells.grid.shape)
+    limit = affordable_rank(cells.grid)
     if (options.fixed_rank or 0) > limit:
         rows, columns = cells.grid.shape
         raise ValueError(
@@ -47,8 +48,8 @@ def _variational(cells: Cells, options: Options, start: Factors | None) -> Table
         )
     constants = _constants(cells, options)
     is_constant = ~np.isnan(constants)
-    varying = cells.select(~is_constant[cells.grid.column]) if is_constant.any() else cells
-    weight_unit = float(varying.weight.mean())
+    varying = cells.on_columns(~is_constant) if is_constant.any() else cells
+    weight_unit = float(varying.column_weights.sum()) / len(varying.grid)
     compact = varying.compact()
     if weight_unit != 1:
         compact = replace(compact, weight=compact.weight / weight_unit)
@@ -73,14 +74,15 @@ def _with_slopes(cells: Cells, options: Options, limit: int, start: Factors | No
     within = with_errors(solution.coefficients, solution.last_step, solution.table)
     slopes = Slopes(
         coefficients=whole_lines.slopes(within),
-        centre=np.average(cells.exog, axis=0, weights=cells.weight) * effects.intercept,
+        centre=np.array([cells.mean(covariate) for covariate in cells.exog.T]) * effects.intercept,
         aliased={x: on for x, on in solution.within.aliased.items() if x not in whole_lines.added},
     )
     if not len(whole_lines.added):
         return _Solved(solution, slopes)
     # The effects are fitted again, as deviations from what all the covariates explain.
-    rest = cells.value - (cells.exog - slopes.centre) @ slopes.coefficients.values
-    refit = solve(replace(cells, value=rest, exog=cells.exog[:, :0]), options, limit, start)
+    rest = cells.value - cells.explained(slopes.coefficients.values, slopes.centre)
+    bare = Cells(cells.grid, rest, cells.weight, exog=np.empty((len(rest), 0)))
+    refit = solve(bare, options, limit, start)
     return _Solved(replace(refit, converged=refit.converged and solution.converged), slopes)
 
 
@@ -101,13 +103,12 @@ def _constants(cells: Cells, options: Options) -> Array:
     """The value of each column that is constant, and NaN for the others."""
     grid = cells.grid
     counts = grid.column_counts
-    values = np.full(grid.shape[1], np.nan)
     # Covariates move a column, and only a column effect can hold its value. A working response is
     # constant if its outcomes were, which does not make the next one certain.
     if cells.exog.shape[1] or not EFFECTS[options.effects].columns or options.family:
-        return values
-    values[grid.column] = cells.value
-    is_constant = grid.column_sums(np.abs(cells.value - values[grid.column])) == 0
+        return np.full(grid.shape[1], np.nan)
+    values, greatest = cells.range if cells.with_offset is None else grid.column_range(cells.value)
+    is_constant = values == greatest
     is_constant &= are_telling(grid.row_counts, counts)
     # A table of constants would leave the solver nothing to fit.
     is_constant &= counts[~is_constant].any()
@@ -190,6 +191,6 @@ def _whole_table(
 def _with_empty(values: Array, block: Indices, otherwise: Array | float) -> Array:
     """The values of the rows or columns that were fitted, and ``otherwise`` for the rest."""
     whole = np.empty((len(block), *values.shape[1:]))
-    whole[block >= 0] = values
+    put(whole, block >= 0, values)
     whole[block < 0] = otherwise
     return whole

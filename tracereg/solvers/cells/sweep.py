@@ -29,8 +29,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tracereg.estimates.table import COLUMN_EFFECT, FACTORS, ROW_EFFECT
-from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.grid import Matrix
+from tracereg.linalg.lazy import cross, fetched, held, linewise, summed
 from tracereg.linalg.packed import PackedGaussians, pack, packed_posteriors, triangle, unpack
 from tracereg.solvers.cells.cells import Cells, Effects
 from tracereg.solvers.cells.pooling import Units, pooled_noise
@@ -65,12 +66,12 @@ class Table:
     def given_weights(self) -> Array:
         if self.row_noise is None:
             return self.cells.weight
-        return self.cells.weight * self.row_noise[self.cells.grid.row]
+        return self.cells.weight * self.cells.grid.at_rows(self.row_noise)
 
     def with_row_noise(self, row_noise: Array | None) -> Table:
         weight = self.given_weights
         if row_noise is not None:
-            weight = weight / row_noise[self.cells.grid.row]
+            weight = held(weight / self.cells.grid.at_rows(row_noise))
         return replace(self, cells=replace(self.cells, weight=weight), row_noise=row_noise)
 
     @cached_property
@@ -100,7 +101,7 @@ class Response:
     def of(cls, table: Table, values: Array) -> Response:
         cells = table.cells
         units = table.units
-        values = (values - units.centre[cells.grid.column]) / units.scale[cells.grid.column]
+        values = (values - cells.grid.at_columns(units.centre)) / cells.grid.at_columns(units.scale)
         weighted = cells.weight * values
         return cls(values, cells.grid.matrix(weighted), cells.grid.column_sums(weighted * values))
 
@@ -124,7 +125,8 @@ class Priors:
 class State:
     """Posteriors of both sides, their priors, each column's noise variance, and the residuals.
 
-    ``misfit`` is the first sum of the objective.
+    ``misfit`` is the first sum of the objective. On Dask, the workers hold the residuals and the
+    posteriors of the longer side.
     """
 
     rows: PackedGaussians
@@ -164,18 +166,21 @@ def initial_state(table: Table, response: Response) -> State:
 def sweep(table: Table, response: Response, state: State) -> State:
     """Update the rows given the columns, the columns given the rows, the noise and the priors."""
     rows = row_update(table, response, state)
-    gram = table.weights.T @ rows.moments
-    shift = response.weighted.T @ rows.mean
+    gram = held(table.weights.T @ rows.moments)
+    shift = held(response.weighted.T @ rows.mean)
     columns = _column_posteriors(table, gram, shift, state)
-    resid = response.values - table.cells.grid.products(rows.mean, columns.mean)
-    expected_squares = (
-        response.column_squares
-        - 2 * np.einsum("jk,jk->j", shift, columns.mean)
-        + (gram * columns.moments) @ triangle(shift.shape[1]).multiplicity
-    )
+    resid = held(response.values - table.cells.grid.products(rows.mean, columns.mean))
+    fitted_part = linewise(_expected_change, gram, shift, columns.mean, columns.moments)
+    expected_squares = response.column_squares + np.asarray(fitted_part)
     noise = _noise(table, resid, expected_squares, state.noise)
     misfit = expected_squares @ (1 / noise) + table.cells.grid.column_counts @ np.log(noise)
     return State(rows, columns, _priors(table, rows, columns), noise, resid, float(misfit))
+
+
+def _expected_change(gram: Array, shift: Array, mean: Array, moments: Array) -> Array:
+    """What the fit adds to a column's sum of squares: E Σ_i w_ij (η_ij² − 2 y_ij η_ij)."""
+    squares = (gram * moments) @ triangle(shift.shape[1]).multiplicity
+    return squares - 2 * np.einsum("jk,jk->j", shift, mean)
 
 
 def deviance(table: Table, state: State) -> float:
@@ -187,7 +192,7 @@ def deviance(table: Table, state: State) -> float:
     of_priors += columns * np.linalg.slogdet(priors.factor_cov)[1]
     of_priors += columns * np.log(priors.level_variance) * table.effects.columns
     sides = state.rows, state.columns
-    of_posteriors = sum(np.linalg.slogdet(unpack(side.cov))[1].sum() for side in sides)
+    of_posteriors = sum(side.log_determinants().sum() for side in sides)
     of_rows = (
         0.0 if table.row_noise is None else table.cells.grid.row_counts @ np.log(table.row_noise)
     )
@@ -218,7 +223,7 @@ def row_posteriors(
     precision = weights @ (columns.moments / noise[:, None])
     precision += pack(prior_precision)
     shift = weighted @ (columns.mean / noise[:, None]) + prior_precision @ prior_mean
-    return packed_posteriors(precision, shift)
+    return linewise(packed_posteriors, precision, shift)
 
 
 def _column_posteriors(table: Table, gram: Array, shift: Array, state: State) -> PackedGaussians:
@@ -227,18 +232,23 @@ def _column_posteriors(table: Table, gram: Array, shift: Array, state: State) ->
     prior_precision = np.zeros((state.rank + 2,) * 2)
     prior_precision[ROW_EFFECT, ROW_EFFECT] = 1 / KNOWN_VARIANCE
     prior_precision[FACTORS, FACTORS] = np.linalg.inv(priors.factor_cov)
-    precision = gram / state.noise[:, None]
-    shift = shift / state.noise[:, None]
-    precision += pack(prior_precision)
     prior_mean = np.concatenate([[0.0, 1.0], priors.factor_mean])
-    shift += table.row_effect_loading[:, None] * (prior_precision @ prior_mean)
+    prior_shift = table.row_effect_loading[:, None] * (prior_precision @ prior_mean)
     if table.effects.columns:
-        to_level = priors.level - units.centre
-        precision[:, COLUMN_EFFECT] += units.scale**2 / priors.level_variance
-        shift[:, COLUMN_EFFECT] += to_level * units.scale / priors.level_variance
+        of_level = units.scale**2 / priors.level_variance
+        prior_shift[:, COLUMN_EFFECT] += of_level * (priors.level - units.centre) / units.scale
     else:
-        precision[:, COLUMN_EFFECT] += 1 / KNOWN_VARIANCE
-    return packed_posteriors(precision, shift)
+        of_level = np.full(len(units.scale), 1 / KNOWN_VARIANCE)
+
+    def posteriors(
+        gram: Array, shift: Array, noise: Array, of_level: Array, prior_shift: Array
+    ) -> PackedGaussians:
+        precision = gram / noise[:, None]
+        precision += pack(prior_precision)
+        precision[:, COLUMN_EFFECT] += of_level
+        return packed_posteriors(precision, shift / noise[:, None] + prior_shift)
+
+    return linewise(posteriors, gram, shift, state.noise, of_level, prior_shift)
 
 
 def _noise(table: Table, resid: Array, expected_squares: Array, noise: Array) -> Array:
@@ -263,10 +273,11 @@ def _priors(table: Table, rows: PackedGaussians, columns: PackedGaussians) -> Pr
     With full covariances on both sides, this also does the work of rotating the factors.
     """
     units = table.units
-    count = len(columns.mean)
-    levels = units.centre + units.scale * columns.mean[:, COLUMN_EFFECT]
+    effect, effect_variance = fetched(columns.mean[:, COLUMN_EFFECT], columns.cov[:, COLUMN_EFFECT])
+    count = len(effect)
+    levels = units.centre + units.scale * effect
     level = levels.sum() / count
-    squares = (levels - level) @ (levels - level) + units.scale**2 @ columns.cov[:, COLUMN_EFFECT]
+    squares = (levels - level) @ (levels - level) + units.scale**2 @ effect_variance
     row_prior = _row_prior(table.effects, rows)
     factor_prior = _factor_prior(table, columns)
     return Priors(
@@ -285,24 +296,32 @@ class _Normal(NamedTuple):
 
 
 def _factor_prior(table: Table, columns: PackedGaussians) -> _Normal:
-    factors = columns.mean[:, FACTORS]
-    loading = table.row_effect_loading
-    mean = loading @ factors * (table.effects.rows / len(factors))
-    return _Normal(mean, _covariance(factors - loading[:, None] * mean, columns.cov, FACTORS))
+    has_mean = np.full(columns.mean.shape[1], table.effects.rows)
+    mean, cov = _normal(columns, table.row_effect_loading, has_mean)
+    return _Normal(mean[FACTORS], cov[FACTORS, FACTORS])
 
 
-def _covariance(centred: Array, packed: Array, part: slice = slice(None)) -> Array:
-    """The covariance of the means plus the mean of the covariances, safely positive definite."""
-    cov = (unpack(packed.sum(axis=0))[part, part] + centred.T @ centred) / len(centred)
+def _normal(side: PackedGaussians, loading: Array, has_mean: Mask) -> _Normal:
+    """The likeliest N(loading * mean, cov) for these posteriors, safely positive definite.
+
+    The loadings have a root mean square of 1.
+    """
+    count = len(loading)
+    mean = cross(loading, side.mean) * has_mean / count
+
+    def scatter(loading: Array, means: Array, covs: Array) -> Array:
+        centred = means - loading[:, None] * mean
+        return unpack(covs.sum(axis=0)) + centred.T @ centred
+
+    cov = summed(scatter, loading, side.mean, side.cov) / count
     cov.flat[:: len(cov) + 1] *= 1 + NOISE_FLOOR
-    return cov
+    return _Normal(mean, cov)
 
 
 def _row_prior(effects: Effects, rows: PackedGaussians) -> _Normal:
-    mean = rows.mean.sum(axis=0) / len(rows.mean)
-    if not effects.columns:  # No column effect could take over the mean of the factors.
-        mean[FACTORS] = 0
-    cov = _covariance(rows.mean - mean, rows.cov)
+    has_mean = np.ones(rows.mean.shape[1], bool)
+    has_mean[FACTORS] = effects.columns  # Only a column effect can take over the factors' mean.
+    mean, cov = _normal(rows, np.ones(len(rows.mean)), has_mean)
     known = np.array([1.0] if effects.rows else [1.0, 0.0])
     positions = np.arange(len(known))
     mean[positions] = known

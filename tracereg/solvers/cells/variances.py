@@ -45,7 +45,7 @@ def hastened(table: Table, before: Priors, state: State) -> State:
 
 def _scoring_ratio(before: float, after: float, posterior_variances: Array) -> float:
     """What Fisher scoring makes of a prior variance, over what EM made of it."""
-    reliability = np.mean((1 - posterior_variances / before) ** 2)
+    reliability = float(np.mean((1 - posterior_variances / before) ** 2))
     if not reliability > _LEAST_RELIABILITY:
         return 1.0
     scored = before + (after - before) / reliability
@@ -58,9 +58,9 @@ def row_variances(table: Table, response: Response, state: State) -> Array:
     spare_cells = float(np.median(grid.row_counts)) - state.rank - table.effects.rows
     if min(spare_cells, (grid.shape[0] - state.rank) / 2) < _LEAST_ROW_DF or not state.resid.any():
         return np.ones(grid.shape[0])
-    precisions = table.cells.weight / state.noise[grid.column]
+    precisions = table.cells.weight / grid.at_columns(state.noise)
     gram = table.weights @ (state.columns.moments / state.noise[:, None])
-    expected = (gram * state.rows.moments) @ triangle(state.rank + 2).multiplicity
+    expected = np.asarray((gram * state.rows.moments) @ triangle(state.rank + 2).multiplicity)
     leverage = expected - grid.row_sums(precisions * (response.values - state.resid) ** 2)
     squares = grid.row_sums(precisions * state.resid**2)
     if table.row_noise is not None:

@@ -16,6 +16,7 @@ from tracereg.core.between import Between, weighted_mapping
 from tracereg.core.estimate import Coefficients
 from tracereg.linalg.aliasing import column_norms, independent_columns
 from tracereg.linalg.arrays import EPS, Array, Indices
+from tracereg.linalg.lazy import cross, fetched, side_by_side, times
 from tracereg.linalg.whitening import r_factor
 from tracereg.solvers.cells.additive import ABSORBED, Decomposition, Within, remove_effects
 from tracereg.solvers.cells.cells import Cells, Effects
@@ -48,14 +49,16 @@ class WholeLines:
         if not (len(absorbed) and effects.intercept):
             return cls([], np.empty((terms, 0)), absorbed[:0], to_all)
         parts = [remove_effects(cells, covariate, effects) for covariate in cells.exog.T]
-        rests = np.column_stack([parts[x].rest for x in absorbed])
-        sizes = np.linalg.norm(within.exog, axis=0)
-        on_kept = np.linalg.lstsq(within.exog / sizes, rests, rcond=None)[0] / sizes[:, None]
+        triangle = r_factor(side_by_side(part.rest for part in parts))
+        sizes = column_norms(triangle[:, within.kept])
+        scaled = triangle[:, within.kept] / sizes
+        on_kept = np.linalg.lstsq(scaled, triangle[:, absorbed], rcond=None)[0] / sizes[:, None]
         directions = np.eye(terms)[:, absorbed] - to_all @ on_kept
         sides = _sides(cells, within, effects, parts)
 
         levels = np.vstack([side.covariates for side in sides])
-        spreads = cells.exog.std(axis=0) + EPS / ABSORBED * np.abs(cells.exog).max(axis=0)
+        deviations, largest = fetched(cells.exog.std(axis=0), np.abs(cells.exog).max(axis=0))
+        spreads = deviations + EPS / ABSORBED * largest
         tolerances = ABSORBED * np.sqrt(len(levels)) * (spreads @ np.abs(directions))
         found = independent_columns(r_factor(levels @ directions), tolerances, len(levels))
         # A factor with a level for each line is those effects again, and leaves no residual.
@@ -102,12 +105,12 @@ def _sides(
     """The table has no empty row or column."""
     grid = cells.grid
     response = remove_effects(cells, cells.value, effects)
-    residuals = response.rest - within.exog @ within.coefficients
+    residuals = response.rest - times(within.exog, within.coefficients)
     df = len(residuals) - grid.shape[0] * effects.rows - grid.shape[1] * effects.columns
-    variance = cells.weight @ residuals**2 / max(df, 1)
+    variance = cross(cells.weight, residuals**2) / max(df, 1)
     levels = [response, *parts]
     candidates = [
-        (effects.rows, [x.rows for x in levels], grid.row_sums(cells.weight)),
+        (effects.rows, [x.rows for x in levels], cells.row_weights),
         (effects.columns, [x.columns for x in levels], cells.column_weights),
     ]
     sides = []

@@ -39,7 +39,7 @@ def with_dependence(
     if not (options.ordered or options.correlated):
         return estimate
     if not cells.grid.dense:
-        _refuse_if_forced(options, "an eighth of its cells must be observed")
+        _refuse_if_forced(options, "an eighth of its cells must be observed, and be in memory")
         return estimate
     table = DenseTable.of(cells, estimate, options)
     order = order_of(table.centred, options)
