@@ -24,7 +24,7 @@ docs: $(VENV)/.with-docs  ## Build the manual into site/
 	tar -cf - *.md docs vignettes tracereg/datasets/data/NOTICE.md | tar -xf - -C build/pages
 	$(BIN)/mkdocs build --strict
 
-bench: $(VENV)/.with-bench  ## Time every operation beside its peers; ONLY=word picks some
+bench: $(VENV)/.with-bench  ## Time every operation beside its peers; ONLY=word picks some, SMALL=1 is a dry run
 	$(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/python:

@@ -11,14 +11,17 @@ import warnings
 from functools import partial
 from pathlib import Path
 
-import dask.array as da
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 from scipy.special import xlogy
+from sklearn.linear_model import LogisticRegression
 
 import tracereg as tr
-from benchmarks.harness import Case, R, rscript_with
+from benchmarks.harness import Case, R, inputs, relative_error, rscript_with, size
+from benchmarks.regression import interfaces
 from tests.families.samples import ARGUMENTS, drawn, low_rank, mean_of
+from tracereg.sklearn import LowRankImputer
 
 RANK = 2
 # Each community's data set, species and sites, and whether only presences are used.
@@ -76,59 +79,106 @@ def simulate(family, rows, p, q):
     return drawn(rng, family, X @ slopes + 0.5), X, slopes
 
 
-def _slopes(Y, X, family, **options):
-    return tr.ReducedRankRegression(Y, X, family=family).fit(**options).matrix
-
-
-def _relative_error(truth, found):
-    return np.linalg.norm(np.asarray(found) - truth) / np.linalg.norm(truth)
-
-
 def families_beside_r():
     """Counts and presences, beside rrpack's cv.mrrr, and beside VGAM's rrvglm at a given rank"""
     of_vgam = {"poisson": "poissonff", "binomial": "binomialff(multiple.responses = TRUE)"}
-    for shape in [(60, 6, 12), (500, 12, 40)]:
+    for shape in inputs((60, 6, 12), (400, 10, 30)):
         for family in of_vgam:
             Y, X, slopes = simulate(family, *shape)
-            name = "{}, {:,} x {} x {}".format(family, *shape)
-            error = partial(_relative_error, slopes)
-            arrays = {"Y": Y, "X": X}
+            error, arrays = relative_error(slopes), {"Y": Y, "X": X}
             ranks = "list(penaltySVD = 'rankCon', lambdaSVD = 1:6)"
             tuned = f"cv.mrrr(Y, X, family = list({family}()), familygroup = rep(1, ncol(Y)), "
             peer = R("rrpack", f"{tuned}penstr = {ranks})", arrays, value="coef(fit$fit)[-1, ]")
-            yield Case(f"{name}, default", partial(_slopes, Y, X, family), {"cv.mrrr": peer}, error)
+            name, ours = f"{family.title()} regression", interfaces(Y, X, {"family": family})
+            headline = family == "binomial" and len(Y) > 60
+            yield Case(name, size(shape), ours, {"cv.mrrr": peer}, error, headline)
             told = f"rrvglm(Y ~ X, {of_vgam[family]}, Rank = {RANK})"
             peers = {"rrvglm": R("VGAM", told, arrays, value="coef(fit, matrix = TRUE)[-1, ]")}
-            ours = partial(_slopes, Y, X, family, rank=RANK, ridge=0)
-            yield Case(f"{name}, rank {RANK}", ours, peers, error)
+            ours = interfaces(Y, X, {"family": family}, rank=RANK, ridge=0)["arrays"]
+            yield Case(f"{name} at rank {RANK}", size(shape), ours, peers, error)
 
 
-def families_at_scale():
-    """Families on long data, which hold 200 MB, and in the other models"""
-    Y, X, slopes = simulate("negbin", 100_000, 50, 200)
-    error = partial(_relative_error, slopes)
-    yield Case("negbin, 100,000 x 50 x 200", partial(_slopes, Y, X, "negbin"), error=error)
-    lazy = [da.from_array(x, chunks=(25_000, -1)) for x in (Y, X)]
-    yield Case("the same on Dask", partial(_slopes, *lazy, "negbin"), error=error)
+def _each_glm(Y, X):
+    """Told the dispersion with which the counts were drawn."""
+    design, family = sm.add_constant(X), sm.families.NegativeBinomial(alpha=1 / 1.5)
+    return np.column_stack([sm.GLM(y, design, family).fit().params[1:] for y in Y.T])
 
-    rng = np.random.default_rng(4)
-    likes = drawn(rng, "binomial", low_rank(rng, 2000, 300, 3))
-    likes[rng.random(likes.shape) < 0.7] = np.nan
-    yield Case("a binomial table, 2,000 x 300", tr.MatrixCompletion(likes, family="binomial").fit)
-    task = np.repeat(np.arange(500), 20)
+
+def _each_logit(Y, X):
+    return [LogisticRegression().fit(X, y) for y in Y.T]
+
+
+def families_by_response():
+    """Overdispersed counts and levels, beside a fit of full rank to each response"""
+    for shape in inputs((200, 6, 8), (20_000, 20, 30)):
+        Y, X, slopes = simulate("negbin", *shape)
+        ours, error = interfaces(Y, X, {"family": "negbin"}), relative_error(slopes)
+        peers = {"GLM by response": partial(_each_glm, Y, X)}
+        yield Case("Negative binomial regression", size(shape), ours, peers, error, len(Y) > 200)
+    for shape in inputs((200, 6, 8), (5_000, 10, 12)):
+        Y, X, _ = simulate("ordinal", *shape)
+        polr = R("MASS", "apply(Y, 2, function(y) polr(factor(y) ~ X))", {"Y": Y, "X": X})
+        peers = {
+            "ordinal": {"polr by response": polr},
+            "categorical": {"LogisticRegression by response": partial(_each_logit, Y, X)},
+        }
+        for family, peer in peers.items():
+            ours = interfaces(Y, X, {"family": family})
+            yield Case(f"{family.title()} regression", size(shape), ours, peer)
+
+
+def _binomial_table(rng, shape):
+    likes = drawn(rng, "binomial", low_rank(rng, *shape, 3))
+    likes[rng.random(shape) < 0.7] = np.nan
+    ours = {
+        "arrays": lambda: tr.MatrixCompletion(likes, family="binomial").fit().complete(),
+        "scikit-learn": lambda: LowRankImputer(family="binomial").fit_transform(likes),
+    }
+    peer = R("softImpute", "complete(x, softImpute(x - 0.5, 3, 1))", {"x": likes})
+    return Case("Binomial completion", size(shape), ours, {"softImpute, Gaussian": peer})
+
+
+def _binomial_tasks(rng, tasks):
+    task = np.repeat(np.arange(tasks), 20)
     x = rng.standard_normal(len(task))
-    level, slope = rng.standard_normal((2, 500))[:, task]
+    level, slope = rng.standard_normal((2, tasks))[:, task]
     y = drawn(rng, "binomial", level + (1 + slope / 2) * x)
     data = pd.DataFrame({"y": y, "x": x, "task": task})
     setup = "d <- setNames(as.data.frame(d), c('y', 'x', 'task'))"
     peer = R("lme4", "glmer(y ~ x + (x | task), d, binomial)", {"d": data.to_numpy()}, setup)
     model = partial(tr.MultiTaskRegression.from_formula, "y ~ x + lowrank(x, by=task)", data)
-    yield Case(
-        "500 binomial tasks of 20 rows", lambda: model(family="binomial").fit(), {"glmer": peer}
+    return Case(
+        "Binomial random slopes",
+        f"{tasks:,} tasks of 20 rows",
+        lambda: model(family="binomial").fit(),
+        {"glmer": peer},
+        headline=tasks > 30,
     )
 
 
-GROUPS = [families_beside_r, families_at_scale]
+def _binomial_matrices(rng, count, side):
+    X = rng.standard_normal((count, side, side))
+    A = low_rank(rng, side, side, RANK) / side
+    y, flat = drawn(rng, "binomial", np.tensordot(X, A)), X.reshape(count, -1)
+    return Case(
+        "Binomial matrix predictors",
+        f"{count:,} of {side} x {side}",
+        lambda: tr.TraceRegression(y, X, family="binomial").fit().matrix,
+        {"LogisticRegression": lambda: LogisticRegression().fit(flat, y).coef_.reshape(A.shape)},
+        relative_error(A),
+    )
+
+
+def families_in_other_models():
+    """Presences in tables, tasks and matrix predictors"""
+    rng = np.random.default_rng(4)
+    for table, tasks, matrices in inputs(((100, 40), 30, (400, 6)), ((2000, 300), 500, (5000, 20))):
+        yield _binomial_table(rng, table)
+        yield _binomial_tasks(rng, tasks)
+        yield _binomial_matrices(rng, *matrices)
+
+
+GROUPS = [families_beside_r, families_by_response, families_in_other_models]
 
 
 def deviance(Y, means, is_binary):
@@ -165,9 +215,9 @@ def one_community(rng, sets, species, sites, is_binary):
 
 def one_simulation(rng, model, kind):
     """The rank that is found for a true one of 2, and the coverage of the slopes or the means."""
-    size = {"binomial": 1.0, "ordinal": 1.0, "trials": 0.7}.get(kind, 0.5)
+    scale = {"binomial": 1.0, "ordinal": 1.0, "trials": 0.7}.get(kind, 0.5)
     if model == "completion":
-        eta = size * low_rank(rng, 150, 60, RANK) + rng.normal(0, 0.5, 60)
+        eta = scale * low_rank(rng, 150, 60, RANK) + rng.normal(0, 0.5, 60)
         holes = rng.random(eta.shape) < 0.25
         table = np.where(holes, np.nan, drawn(rng, kind, eta))
         results = tr.MatrixCompletion(table, **ARGUMENTS[kind]).fit()
@@ -176,18 +226,18 @@ def one_simulation(rng, model, kind):
         return results.rank == RANK, np.mean((lower < truth) & (truth < upper))
     if model == "regression":
         X = rng.normal(size=(150, 8))
-        truth = size * low_rank(rng, 8, 20, RANK) / np.sqrt(8)
+        truth = scale * low_rank(rng, 8, 20, RANK) / np.sqrt(8)
         Y = drawn(rng, kind, X @ truth + rng.normal(0, 0.7, 20), correlation=0.4)
         results = tr.ReducedRankRegression(Y, X, **ARGUMENTS[kind]).fit()
     elif model == "matrices":
         X = rng.normal(size=(1500, 8, 10))
-        truth = size * low_rank(rng, 8, 10, RANK) / np.sqrt(80)
+        truth = scale * low_rank(rng, 8, 10, RANK) / np.sqrt(80)
         results = tr.TraceRegression(
             drawn(rng, kind, np.tensordot(X, truth)), X, **ARGUMENTS[kind]
         ).fit()
     else:
         X, task = rng.normal(size=(3000, 6)), np.arange(3000) % 60
-        truth = size * low_rank(rng, 6, 60, RANK) / np.sqrt(6)
+        truth = scale * low_rank(rng, 6, 60, RANK) / np.sqrt(6)
         eta = np.sum(X * truth.T[task], axis=1) + rng.normal(0, 0.5, 60)[task]
         results = tr.MultiTaskRegression(drawn(rng, kind, eta), X, task, **ARGUMENTS[kind]).fit()
     return results.rank == RANK, np.mean(abs(results.matrix - truth) < 1.96 * results.matrix_bse)

@@ -1,4 +1,4 @@
-"""Timing a job and its peers in one run, and printing the outcome as a row of a Markdown table."""
+"""Timing a job and its peers in one run, and printing the outcome as rows of Markdown tables."""
 
 import os
 import shutil
@@ -14,15 +14,33 @@ from typing import Any
 
 import numpy as np
 
+SMALL = bool(os.environ.get("SMALL"))
 # A job is repeated until it has used this many seconds, at most `MOST_RUNS` times.
-BUDGET, MOST_RUNS = 1.5, 15
-HEADER = "| Operation | tracereg | Fastest peer | Speed-up | Other peers |\n|---|---|---|---:|---|"
+BUDGET, MOST_RUNS = 0.5, 1 if SMALL else 9
+# A peer's first run may load its code, and so is not its only one unless it takes this long.
+SLOW = 2.0
+HEADER = (
+    "| Operation | Input | tracereg | Fastest peer | Ratio | Other peers |\n"
+    "|---|---|---|---|---:|---|"
+)
+SUMMARY_HEADER = (
+    "| Operation | Input | Our seconds | Fastest peer | Its seconds | Ratio |\n"
+    "|---|---|---:|---|---:|---:|"
+)
+
+
+def inputs(*from_small_to_large):
+    return from_small_to_large[:1] if SMALL else from_small_to_large
+
+
+def size(shape: tuple[int, ...]) -> str:
+    return " x ".join(f"{n:,}" for n in shape)
 
 
 @dataclass(frozen=True)
 class Measurement:
     seconds: float
-    megabytes: float
+    megabytes: float | None
     value: Any
 
 
@@ -42,7 +60,8 @@ class R:
             for name, array in self.arrays.items():
                 np.asarray(array, float).T.tofile(Path(folder) / name)
                 lines.append(f"{name} <- matrix(readBin('{name}', 0, {array.size}), {len(array)})")
-            lines += [self.setup, _R_TIMER.format(self.timed, BUDGET, MOST_RUNS, self.value)]
+            timer = _R_TIMER.format(self.timed, BUDGET, MOST_RUNS, self.value, SLOW)
+            lines += [self.setup, timer]
             (Path(folder) / "job.R").write_text("\n".join(lines))
             command = [rscript_with(self.package), "job.R"]
             subprocess.run(command, cwd=folder, check=True, capture_output=True)
@@ -56,7 +75,7 @@ repeat {{
   start <- Sys.time(); fit <- {0}
   times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
   if (length(times) == 1) {{ used <- gc(); peak <- sum(used[, ncol(used)]) - before }}
-  if (sum(times) > {1} || length(times) == {2}) break
+  if (times[1] > {4} || sum(times[-1]) > {1} || length(times) == {2}) break
 }}
 value <- as.matrix({3})
 writeBin(c(min(times), peak, nrow(value), as.numeric(value)), "out")
@@ -73,28 +92,38 @@ def rscript_with(package: str) -> str:
     raise ImportError(package)
 
 
-def measure(job: Callable | R) -> Measurement:
+def measure(job: Callable) -> Measurement:
     """The first run, which traces memory and warms caches, is not timed."""
-    if isinstance(job, R):
-        return job.measure()
     tracemalloc.start()
     try:
-        value = job()
+        job()
         peak = tracemalloc.get_traced_memory()[1] / 1e6
     finally:
         tracemalloc.stop()
+    return _timed(job, peak, slow=BUDGET)
+
+
+def measure_peer(job: Callable | R) -> Measurement:
+    """A slow peer runs only once, so the memory of those in Python is not traced."""
+    return job.measure() if isinstance(job, R) else _timed(job, None, SLOW)
+
+
+def _timed(job: Callable, megabytes: float | None, slow: float) -> Measurement:
     # The BLAS threads of the job before spin for a while, and would take a core from this one.
     time.sleep(0.2)
     times = []
-    while sum(times) < BUDGET and len(times) < MOST_RUNS:
+    while True:
         start = time.perf_counter()
-        job()
+        value = job()
         times.append(time.perf_counter() - start)
-    return Measurement(min(times), peak, value)
+        if times[0] > slow or sum(times[1:]) > BUDGET or len(times) == MOST_RUNS:
+            break
+    return Measurement(min(times), megabytes, value)
 
 
-def ratio(value: float) -> str:
-    return f"{value:.1f}" if value >= 1 else f"{value:.2f}"
+def figure(value: float) -> str:
+    """Two significant digits, without an exponent."""
+    return np.format_float_positional(value, precision=2, fractional=False, trim="-")
 
 
 def duration(seconds: float) -> str:
@@ -103,34 +132,60 @@ def duration(seconds: float) -> str:
 
 @dataclass(frozen=True)
 class Case:
-    """``error`` turns what a job returns into a figure of accuracy, lower being better."""
+    """``ours`` is a job, or one for each interface, and these then share the peers' runs.
 
-    name: str
-    ours: Callable
+    ``error`` turns what a job returns into a figure of accuracy, lower being better. The first
+    ``headline`` of our jobs go into the summary.
+    """
+
+    operation: str
+    input: str
+    ours: Callable | dict[str, Callable]
     peers: dict[str, Callable | R] = field(default_factory=dict)
     error: Callable[[Any], float] | None = None
+    headline: int = 0
 
-    def row(self) -> str:
-        ours, found, absent = measure(self.ours), {}, []
+    def run(self) -> tuple[list[str], list[str]]:
+        """The rows of the group's table, and those of the summary."""
+        jobs = self.ours if isinstance(self.ours, dict) else {"": self.ours}
+        ours = {interface: measure(job) for interface, job in jobs.items()}
+        found, lacking = self._measure_peers()
+        names = sorted(found, key=lambda name: found[name].seconds)
+        others = "; ".join([f"{x} {duration(found[x].seconds)}" for x in names[1:]] + lacking)
+        # The summary names a peer that did not run, as it might have been the fastest.
+        named = "; ".join(names[:1] + lacking) or "None"
+        rows, summary = [], []
+        for interface, measured in ours.items():
+            full = f"{self.operation}, {interface}" if interface else self.operation
+            peer = seconds = ratio = ""
+            if names:
+                fastest = found[names[0]]
+                peer, seconds = f"{names[0]}: {self._described(fastest)}", figure(fastest.seconds)
+                ratio = figure(fastest.seconds / measured.seconds)
+            rows.append(_row(full, self.input, self._described(measured), peer, ratio, others))
+            name = full if self.headline > 1 else self.operation
+            summary.append(_row(name, self.input, figure(measured.seconds), named, seconds, ratio))
+        return rows, summary[: self.headline]
+
+    def _measure_peers(self) -> tuple[dict[str, Measurement], list[str]]:
+        found, lacking = {}, []
         for name, job in self.peers.items():
             try:
-                found[name] = measure(job)
+                found[name] = measure_peer(job)
             except ImportError:
-                absent.append(f"{name} absent")
+                lacking.append(f"{name} absent")
             except subprocess.CalledProcessError:
-                absent.append(f"{name} failed")
-        names = sorted(found, key=lambda name: found[name].seconds)
-        others = [f"{name} {duration(found[name].seconds)}" for name in names[1:]] + absent
-        fastest = speed_up = ""
-        if names:
-            fastest = f"{names[0]}: {self._described(found[names[0]])}"
-            speed_up = ratio(found[names[0]].seconds / ours.seconds)
-        cells = self.name, self._described(ours), fastest, speed_up, "; ".join(others)
-        return f"| {' | '.join(cells)} |"
+                lacking.append(f"{name} failed")
+        return found, lacking
 
     def _described(self, measured: Measurement) -> str:
+        memory = "" if measured.megabytes is None else f", {measured.megabytes:,.0f} MB"
         error = f", error {self.error(measured.value):.3g}" if self.error else ""
-        return f"{duration(measured.seconds)}, {measured.megabytes:,.0f} MB{error}"
+        return f"{duration(measured.seconds)}{memory}{error}"
+
+
+def _row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 def relative_error(truth: np.ndarray) -> Callable[[Any], float]:

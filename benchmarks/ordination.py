@@ -3,8 +3,8 @@
 import numpy as np
 
 import tracereg as tr
-from benchmarks.harness import Case, R
-from benchmarks.regression import frame, size
+from benchmarks.harness import Case, R, inputs, size
+from benchmarks.regression import frame
 
 COUNTS = "cols('y*') ~ ."
 HELLINGER = "hellinger(cols('y*')) ~ ."
@@ -56,12 +56,13 @@ def _cases(shape):
     }
     for name, (ours, theirs) in jobs.items():
         peer = R("vegan", theirs, {"Y": Y, "X": X}, SETUP)
-        yield Case(f"{name}, {size(shape)}", ours, {"vegan": peer})
+        headline = shape[0] > 100 and name in ("CCA, scores", "db-RDA, test")
+        yield Case(name, size(shape), ours, {"vegan": peer}, headline=headline)
 
 
 def ordinations():
     """Ordination, with 999 permutations for each test"""
-    for shape in (70, 10, 35), (500, 20, 150):
+    for shape in inputs((70, 10, 35), (300, 12, 100)):
         yield from _cases(shape)
 
 

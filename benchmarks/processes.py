@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from benchmarks.harness import duration
+from benchmarks.harness import SMALL, duration
 
 HEADER = "| Operation | Time | Input | Peak beyond the input |\n|---|---|---|---|"
 
@@ -79,4 +79,4 @@ def process_memory():
     yield fresh("a Dask partition of 1,000,000 x 51, one thread", "fit()", setup, _FRAME_SIZE)
 
 
-GROUPS = [process_start, process_memory]
+GROUPS = [process_start] if SMALL else [process_start, process_memory]

@@ -15,8 +15,8 @@ import pandas as pd
 from sklearn.linear_model import MultiTaskLassoCV
 
 import tracereg as tr
-from benchmarks.harness import Case, R, relative_error, rscript_with
-from benchmarks.regression import size
+from benchmarks.harness import Case, inputs, relative_error, rscript_with, size
+from benchmarks.regression import interfaces
 
 
 def _community(sets, species, sites):
@@ -55,18 +55,14 @@ def _lasso_slopes(Y, X):
     return lasso(Y, X).coef_.T
 
 
-def _slopes(Y, X):
-    return tr.ReducedRankRegression(Y, X).fit(sparse=True).matrix
-
-
 def sparse_fits():
     """Sparse fits: 10 predictors matter, at rank 2"""
-    for shape in (100, 200, 20), (20_000, 100, 30), (300, 5000, 20), (300, 50_000, 20):
+    for shape in inputs((100, 200, 20), (20_000, 100, 30), (300, 5000, 20)):
         Y, X, B = simulate(*shape)
-        peers = {"MultiTaskLassoCV": partial(_lasso_slopes, Y, X)} if shape[1] <= 5000 else {}
-        if shape[0] == 100:
-            peers["cv.srrr"] = R("rrpack", "cv.srrr(Y, X, 2)", {"Y": Y, "X": X}, value="fit$coef")
-        yield Case(size(shape), partial(_slopes, Y, X), peers, relative_error(B))
+        # rrpack's cv.srrr is a hundred times slower than this on the smallest input.
+        peers = {"MultiTaskLassoCV": partial(_lasso_slopes, Y, X)}
+        ours, error = interfaces(Y, X, sparse=True), relative_error(B)
+        yield Case("Sparse regression", size(shape), ours, peers, error, shape[1] == 5000)
 
 
 GROUPS = [sparse_fits]
