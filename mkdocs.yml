@@ -20,6 +20,7 @@ nav:
       - docs/summary.md
       - docs/regression.md
       - docs/noise.md
+      - docs/robust.md
       - docs/selection.md
       - docs/ordination.md
       - docs/completion.md
