@@ -1,6 +1,6 @@
 """Checks of the options and sizes that users ask for."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from math import isfinite
 from numbers import Integral, Real
@@ -26,6 +26,13 @@ def check_choice(name: str, value: object, choices: Collection[str | None]) -> N
     if not (isinstance(value, str | None) and value in choices):
         options = ", ".join(map(repr, choices))
         raise ValueError(f"{name} must be one of {options}, not {value!r}.")
+
+
+def refuse(arguments: Mapping[str, bool], reason: str) -> None:
+    """``arguments`` says whether each was given. The error names the first that was."""
+    for name, is_given in arguments.items():
+        if is_given:
+            raise ValueError(f"{name} {reason}")
 
 
 def check_integer(name: str, value: object, low: int, high: int | None = None) -> int:

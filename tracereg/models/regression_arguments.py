@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tracereg.arguments import check_choice, check_integer, check_nonnegative
+from tracereg.arguments import check_choice, check_integer, check_nonnegative, refuse
 from tracereg.core.families.distribution import Distribution
 from tracereg.core.options import Options
 from tracereg.data.rows import LabelledRows
@@ -89,7 +89,7 @@ def reject_conflicts(options: Options, request: Request) -> None:
         )
     if options.sigma is None:
         return
-    if request.scaling not in ("auto", None):
+    if request.asks_for_scaling:
         raise ValueError("sigma= is one noise level for all responses, so it takes no scaling=.")
     if options.cross_validates or (rule and not rule.takes_sigma):
         raise ValueError("sigma= has no effect on this way of choosing the rank. Leave it out.")
@@ -102,15 +102,15 @@ def for_family(
     gaussian_only = {
         f"rank={options.rank!r}": isinstance(options.rank, str) and options.rank != "auto",
         "cv= or one_se=": is_tuned,
-        "scaling=": request.scaling not in ("auto", None),
-        "serial=": request.serial != "auto" and bool(request.serial),
+        "scaling=": request.asks_for_scaling,
+        "serial=": request.asks_for_serial,
         "cov_type='runs'": request.cov_type == "runs",
     }
-    for name in (name for name, is_given in gaussian_only.items() if is_given):
-        raise ValueError(
-            f"{name} is for family='gaussian'. Leave it out: the default tests the rank, groups= "
-            "allows for dependent rows, and cross_validate() gives held-out errors."
-        )
+    refuse(
+        gaussian_only,
+        "is for family='gaussian'. Leave it out: the default tests the rank, groups= allows for "
+        "dependent rows, and cross_validate() gives held-out errors.",
+    )
     shrinks = options.ridge != 0
     cov_type = request.cov_type
     if cov_type == "auto" and not shrinks:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tracereg.arguments import refuse
 from tracereg.core.estimate import Estimate
 from tracereg.core.geometry import Geometry
 from tracereg.core.options import Options
@@ -31,14 +32,13 @@ def in_geometry(design: Design, request: Request, options: Options, df: int) -> 
         is_settled = design.has_own_metric and request.scaling == "auto"
         return request._replace(scaling=None) if is_settled else request
     refused = {
-        "scaling=": request.scaling not in ("auto", None),
-        "serial=": request.serial != "auto" and bool(request.serial),
+        "scaling=": request.asks_for_scaling,
+        "serial=": request.asks_for_serial,
         "ridge=": bool(options.ridge),
         "robust=True": options.robust,
         "sparse=True": options.terms is not None,
     }
-    for name in (name for name, is_given in refused.items() if is_given):
-        raise ValueError(f"{name} does not go with {geometry.name}. Leave it out, or use rsc.")
+    refuse(refused, f"does not go with {geometry.name}. Leave it out, or use rsc.")
     if not df and options.fixed_rank is None:
         raise ValueError("The terms leave no residuals to choose a rank by. Use fewer of them.")
     return request._replace(scaling=None, serial=False)

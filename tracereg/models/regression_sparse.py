@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tracereg.arguments import refuse
 from tracereg.core.options import Options
 from tracereg.core.rows import Block
 from tracereg.models.regression_data import Fit, RegressionData
@@ -28,8 +29,7 @@ def reject_for_sparse(options: Options, block: Block) -> None:
         "robust=True": options.robust,
         "missing='available'": block.cell_weights is not None and options.family is None,
     }
-    for name in (name for name, is_given in refused.items() if is_given):
-        raise ValueError(f"{name} does not go with sparse=True. Leave one of them out.")
+    refuse(refused, "does not go with sparse=True. Leave one of them out.")
     if not block.layout.predictors:
         raise ValueError("sparse=True needs predictors to choose from.")
 

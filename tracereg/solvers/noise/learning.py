@@ -59,6 +59,14 @@ class Request(NamedTuple):
     serial: float | bool | Literal["auto"]
     run_length: int = 0
 
+    @property
+    def asks_for_scaling(self) -> bool:
+        return self.scaling not in ("auto", None)
+
+    @property
+    def asks_for_serial(self) -> bool:
+        return self.serial != "auto" and bool(self.serial)
+
 
 def needs_examining(request: Request, options: Options) -> bool:
     """A given sigma says that the noise is white, and other kinds of errors say what rows do."""
