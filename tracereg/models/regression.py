@@ -14,6 +14,7 @@ from tracereg.core.options import MAXITER, TOL, Options
 from tracereg.core.rows import Block
 from tracereg.data.containers import Argument
 from tracereg.data.families import GAUSSIAN, Families
+from tracereg.data.rows import LabelledRows
 from tracereg.data.table import Role
 from tracereg.data.types import UserData
 from tracereg.formula.coding import Part
@@ -34,16 +35,18 @@ from tracereg.models.regression_arguments import (
     names_the_folds,
     noise_arguments,
     reject_conflicts,
+    reject_unused,
     with_folds,
 )
-from tracereg.models.regression_data import RegressionData
-from tracereg.models.regression_geometry import in_geometry, tested_rank, without_shift
+from tracereg.models.regression_data import Fit, RegressionData
+from tracereg.models.regression_geometry import fit_in_geometry, in_geometry
 from tracereg.models.regression_sparse import fit_sparse
 from tracereg.models.terms import Partition, Steps, forward, partition
 from tracereg.results import RegressionResults
 from tracereg.results.families import Labels
 from tracereg.results.shuffling import Shuffling, shuffling_of
 from tracereg.solvers.glm import assembly as glm
+from tracereg.solvers.noise.learning import Request
 from tracereg.solvers.projection import solver
 from tracereg.solvers.projection.rules import RULES
 from tracereg.solvers.projection.spectrum import decompose
@@ -285,46 +288,39 @@ class ReducedRankRegression(Model):
             reject_conflicts(options, request)
             df = self._data.compressed.projection.df
             request = in_geometry(self._design, request, options, df)
+
         if sparse:
             block = rows.verified().in_memory("sparse=True").block
             options, estimate = fit_sparse(block, options, request)
         elif self._family is not None:
             estimate = glm.fit(rows.verified().numbers, options)
-        if sparse or self._family is not None:
-            warn_of(self._dominant_rows, stacklevel=2)
-            estimate = finished(estimate, rows, set_aside=None, stacklevel=2)
-            return RegressionResults(self._design, options, estimate, rows)
-        in_force = solver.options_in_force(options, self._data.compressed.projection)
-        if one_se and not in_force.cross_validates:
-            raise ValueError("one_se= has no effect without rank='cv' or ridge='auto'.")
-        has_use = cov_type == "auto" or clusters is not None or in_force.cross_validates
-        if groups is not None and not has_use:
-            raise ValueError(f"groups= has no effect with cov_type={cov_type!r}. Leave one out.")
-
-        data = self._data
-        geometry = self._design.geometry
-        is_tested = geometry.masses is not None and options.rank_is_free
-        if is_tested:
-            projection = data.compressed.projection
-            found = tested_rank(projection, rows.in_memory("cca"), geometry, options.seed)
-            options = replace(options, rank=found)
-        selected = select(solver.fit, rows.verified() if robust else rows, self._pilot(in_force))
-        if selected.rows is not rows.numbers:
-            data = RegressionData(selected.rows, reread=lambda: None)
-        options, estimate = data.fit(selected.rows, options, request)
-        if estimate.detail.covariance is None and cov_type not in ("auto", "nonrobust", "runs"):
-            raise ValueError(
-                f"cov_type={cov_type!r} needs a least-squares fit of complete rows, with residual "
-                "degrees of freedom. Use bootstrap(groups=...) instead."
-            )
+        else:
+            options = solver.options_in_force(options, self._data.compressed.projection)
+            if not options.cross_validates:
+                reject_unused(one_se, groups, clusters, cov_type)
+            options, estimate = self._least_squares(rows, options, request)
+            if estimate.detail.covariance is None and cov_type not in ("auto", "nonrobust", "runs"):
+                raise ValueError(
+                    f"cov_type={cov_type!r} needs a least-squares fit of complete rows, with "
+                    "residual degrees of freedom. Use bootstrap(groups=...) instead."
+                )
         if not robust:
             warn_of(self._dominant_rows, stacklevel=2)
-        estimate = without_shift(estimate, data.compressed.projection, geometry.shift)
-        if is_tested:
-            selection = replace(estimate.selection, chosen_by="permutation tests")
-            estimate = replace(estimate, selection=selection)
-        estimate = finished(estimate, rows, selected.set_aside, stacklevel=2)
+        estimate = finished(estimate, rows, estimate.status.set_aside, stacklevel=2)
         return RegressionResults(self._design, options, estimate, rows)
+
+    def _least_squares(self, rows: LabelledRows, options: Options, request: Request) -> Fit:
+        data = self._data
+        if self._design.geometry.name != "RDA":
+            return fit_in_geometry(data, rows, self._design.geometry, options, request)
+        if not options.robust:
+            return data.fit(rows.numbers, options, request)
+        kept, set_aside = select(solver.fit, rows.verified(), self._pilot(options))
+        if kept is not rows.numbers:
+            data = RegressionData(kept)
+        options, estimate = data.fit(kept, options, request)
+        status = replace(estimate.status, set_aside=set_aside)
+        return Fit(options, replace(estimate, status=status))
 
     def partition(
         self,

@@ -95,6 +95,14 @@ def reject_conflicts(options: Options, request: Request) -> None:
         raise ValueError("sigma= has no effect on this way of choosing the rank. Leave it out.")
 
 
+def reject_unused(one_se: bool, groups: UserData, clusters: UserData, cov_type: str) -> None:
+    """For a fit that does not cross-validate."""
+    if one_se:
+        raise ValueError("one_se= has no effect without rank='cv' or ridge='auto'.")
+    if groups is not None and clusters is None and cov_type != "auto":
+        raise ValueError(f"groups= has no effect with cov_type={cov_type!r}. Leave one out.")
+
+
 def for_family(
     options: Options, request: Request, family: Distribution, is_tuned: bool, method: str
 ) -> Options:

@@ -37,7 +37,7 @@ class Fit(NamedTuple):
 class RegressionData:
     """Compressed rows. What their residuals show is found once, when a fit first asks."""
 
-    def __init__(self, rows: Rows, reread: Callable[[], object]) -> None:
+    def __init__(self, rows: Rows, reread: Callable[[], object] = lambda: None) -> None:
         """``reread`` is called before the rows are read again, to check that they are unchanged."""
         self.rows = rows
         self.reread = reread

@@ -10,12 +10,13 @@ from tracereg.arguments import refuse
 from tracereg.core.estimate import Estimate
 from tracereg.core.geometry import Geometry
 from tracereg.core.options import Options
-from tracereg.data.rows import MemoryRows
+from tracereg.data.rows import LabelledRows, MemoryRows
 from tracereg.estimates.regression import RegressionDetail
 from tracereg.formula.design import Design
 from tracereg.inference import permutation
 from tracereg.inference.anova import anova
 from tracereg.linalg.projection import Projection
+from tracereg.models.regression_data import Fit, RegressionData
 from tracereg.results.shuffling import shuffling_of
 from tracereg.solvers.noise.learning import Request
 from tracereg.solvers.projection.spectrum import decompose
@@ -44,7 +45,20 @@ def in_geometry(design: Design, request: Request, options: Options, df: int) -> 
     return request._replace(scaling=None, serial=False)
 
 
-def tested_rank(projection: Projection, rows: MemoryRows, geometry: Geometry, seed: int) -> int:
+def fit_in_geometry(
+    data: RegressionData, rows: LabelledRows, geometry: Geometry, options: Options, request: Request
+) -> Fit:
+    projection = data.compressed.projection
+    if geometry.masses is None or not options.rank_is_free:
+        options, estimate = data.fit(rows.numbers, options, request)
+        return Fit(options, _without_shift(estimate, projection, geometry.shift))
+    rank = _tested_rank(projection, rows.in_memory("cca"), geometry, options.seed)
+    options, estimate = data.fit(rows.numbers, replace(options, rank=rank), request)
+    selection = replace(estimate.selection, chosen_by="permutation tests")
+    return Fit(options, replace(estimate, selection=selection))
+
+
+def _tested_rank(projection: Projection, rows: MemoryRows, geometry: Geometry, seed: int) -> int:
     """For correspondence analysis, whose heaviest rows can hide their noise from the residuals."""
     spectrum = decompose(projection, None)
     cov_type = "nonrobust" if rows.block.clusters is None else "cluster"
@@ -56,24 +70,23 @@ def tested_rank(projection: Projection, rows: MemoryRows, geometry: Geometry, se
     return spectrum.usable
 
 
-def without_shift(
+def _without_shift(
     estimate: Estimate[RegressionDetail], projection: Projection, shift: float
 ) -> Estimate[RegressionDetail]:
     """Each direction among the rows got the same share of the shifted total."""
     if not shift:
         return estimate
-    each = shift / np.sum(projection.response_norms**2)
-    real = 1 - each * (projection.count - 1)
+    per_direction = shift / float(np.sum(projection.response_norms**2))
+    total = 1 - per_direction * (projection.count - 1)
+    shifted = estimate.selection.figures["rsquared"]
+    by_rank = (shifted - per_direction * np.arange(len(shifted))) / total
     figures = dict(estimate.selection.figures)
-    shares = figures["rsquared"]
-    figures["rsquared"] = (shares - each * np.arange(len(shares))) / real
-    detail = estimate.detail
-    by_covariates = (detail.shares.by_covariates - each * projection.covariate_rank) / real
+    figures["rsquared"] = by_rank
+    shares = estimate.detail.shares
+    by_covariates = float(shares.by_covariates - per_direction * projection.covariate_rank) / total
     return replace(
         estimate,
         selection=replace(estimate.selection, figures=figures),
-        status=replace(
-            estimate.status, rsquared=float(figures["rsquared"][estimate.selection.rank])
-        ),
-        detail=replace(detail, shares=replace(detail.shares, by_covariates=float(by_covariates))),
+        status=replace(estimate.status, rsquared=float(by_rank[estimate.selection.rank])),
+        detail=replace(estimate.detail, shares=replace(shares, by_covariates=by_covariates)),
     )

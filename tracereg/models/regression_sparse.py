@@ -15,8 +15,9 @@ from tracereg.solvers.noise.learning import Request
 from tracereg.solvers.selection.solver import choose, fit_chosen
 
 # Terms that were chosen by mistake in a series hide part of its correlation, so each round learns
-# more of it. A change below the second number is not worth another search.
+# more of it.
 _MOST_ROUNDS = 5
+# A smaller change of that correlation is not worth another search.
 _SETTLED = 0.1
 
 
@@ -39,11 +40,9 @@ def fit_sparse(block: Block, options: Options, request: Request) -> Fit:
     chosen = choose(block, options, regression.fit)
     for _ in range(_MOST_ROUNDS if options.family is None else 0):
         narrow = block.with_predictors(np.flatnonzero(chosen.selected))
-        plain = Options(seed=options.seed)
-        noise = RegressionData(narrow, reread=lambda: None).fit(narrow, plain, request).options
-        is_settled = abs(noise.serial - options.serial) < _SETTLED and (
-            bool(noise.run_length) == bool(options.run_length)
-        )
+        noise = RegressionData(narrow).fit(narrow, Options(seed=options.seed), request).options
+        agrees_on_runs = bool(noise.run_length) == bool(options.run_length)
+        is_settled = agrees_on_runs and abs(noise.serial - options.serial) < _SETTLED
         options = replace(
             options,
             scaling=noise.scaling,
