@@ -24,7 +24,7 @@ from tracereg.results.shuffling import Shuffling
 from tracereg.solvers.projection.passes import FEWEST_CLUSTERS
 from tracereg.solvers.projection.spectrum import Spectrum
 
-MOST_AXES = 20
+_MOST_AXES = 20
 _TESTS = {
     None: "test of all terms together",
     "terms": "test of each term after those above it",
@@ -43,6 +43,11 @@ class AnovaFrame(pd.DataFrame):
     def _repr_html_(self) -> str:
         notes = (f"<p>{escape(note)}</p>" for note in self.attrs.get("notes", []))
         return "".join([self.to_html(), *notes])
+
+
+def tested_axes(rank: int) -> int:
+    """How many axes are tested at most. The first that the fit left out is always among them."""
+    return max(_MOST_AXES, rank + 1)
 
 
 def anova_table(
@@ -102,7 +107,7 @@ def score_table(
 ) -> pd.DataFrame:
     """The same hypotheses for a regression with a family."""
     if by == "axis":
-        found = score_tests.rank_tests(block, options, max(MOST_AXES, rank + 1), flips, rng)
+        found = score_tests.rank_tests(block, options, tested_axes(rank), flips, rng)
         tests = {f"Axis {number}": test for number, test in enumerate(found, 1)}
     else:
         term_of = coding.term_of
@@ -141,7 +146,7 @@ def hypotheses_of(
     if by is None:
         return {"Model": permutation.overall(projection)}
     if by == "axis":
-        axes = permutation.axes(spectrum.left, min(spectrum.usable, max(MOST_AXES, rank + 1)))
+        axes = permutation.axes(spectrum.left, min(spectrum.usable, tested_axes(rank)))
         return {f"Axis {number}": axis for number, axis in enumerate(axes, 1)}
     term_of = coding.term_of
     terms = range(len(coding.terms)) if by == "terms" else _outermost(coding.terms)

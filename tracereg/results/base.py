@@ -267,13 +267,12 @@ class Results(ABC, Generic[D, Labelled]):
     @property
     def _responses(self) -> pd.Index:
         """The labels of the links, of which a categorical response has several."""
-        return (
-            self.design.names("response") if self._HAS_ONE_RESPONSE else self.design.column_labels
-        )
+        design = self.design
+        return design.names("response") if self._HAS_ONE_RESPONSE else design.column_labels
 
     @property
     def _by_response(self) -> Labeller[Labelled]:
-        """For the means."""
+        """Labels means, of which a categorical response has one for each level."""
         family = None if self._HAS_ONE_RESPONSE else self.options.family
         return Labeller(Labels.of(self.design["response"], family).means, self._HAS_ONE_RESPONSE)
 
@@ -286,7 +285,7 @@ class Results(ABC, Generic[D, Labelled]):
         return self._without_aliased(estimate.coefficients.values.copy(), estimate)
 
     def _without_aliased(self, by_term: Array, estimate: Estimate[D]) -> Array:
-        """Puts NaN in place."""
+        """Overwrites the rows of the aliased terms with NaN."""
         first = len(estimate.coefficients.values) - len(self.design.names("covariates"))
         by_term[[first + x for x in estimate.aliased if first + x < len(by_term)]] = np.nan
         return by_term
@@ -417,23 +416,16 @@ class Results(ABC, Generic[D, Labelled]):
         if not is_ordinal.any():
             raise ValueError("cutpoints belong to family='ordinal'.")
         cuts = pd.DataFrame(found.cuts[self._used], self._variables)[is_ordinal]
-        return (
-            cuts.rename(columns=lambda x: x + 1)
-            .rename_axis(columns="cut")
-            .dropna(axis=1, how="all")
-        )
+        cuts.columns = pd.RangeIndex(1, cuts.shape[1] + 1, name="cut")
+        return cuts.dropna(axis=1, how="all")
 
     def quantile_residuals(self, random_state: Seed = 0) -> Labelled:
         """Residuals that are standard normal if the distribution is right, whatever its family.
 
         That of a discrete response is drawn at random within its step (Dunn and Smyth).
         """
-        rows = self._training("quantile_residuals()")
         compute = partial(_quantile_residuals, self.estimate, seed_of(random_state))
-        labeller: Labeller[Labelled] = Labeller(
-            self.design.names("response"), self._HAS_ONE_RESPONSE
-        )
-        return rows.map(partial(labeller.on_complete_rows, compute))
+        return self._by_row("quantile_residuals()", compute, self.design.names("response"))
 
     def _check_outcomes(self, new: MemoryRows) -> None:
         if self.options.family is not None:
@@ -446,11 +438,12 @@ class Results(ABC, Generic[D, Labelled]):
 
     @property
     def _variables(self) -> pd.Index:
-        """The labels of what has a family."""
+        """The labels of the responses, or of a table's columns: each has its own family."""
         return self.design.names("response")
 
     @property
     def _used(self) -> slice:
+        """Leaves out the last variable of a table's family, which stands for an unseen column."""
         return slice(len(self._variables))
 
     # Predictions
@@ -481,13 +474,22 @@ class Results(ABC, Generic[D, Labelled]):
         check_choice("which", which, ("mean", "link", "linear"))
         if which == "mean" and rows is None:
             return self.fittedvalues
-        labeller = self._by_response
-        if which != "mean":
-            labeller = Labeller(self._responses, self._HAS_ONE_RESPONSE)
-        compute = self._means if which == "mean" else self.estimate.predict
-        if rows is None:
-            return self._training("predict()").map(partial(labeller.on_complete_rows, compute))
-        return rows.map(partial(labeller.on_given_rows, compute))
+        if which == "mean":
+            return self._by_row("predict()", self._means, self._by_response.columns, rows)
+        return self._by_row("predict()", self.estimate.predict, self._responses, rows)
+
+    def _by_row(
+        self,
+        what: str,
+        compute: Callable[[Block], Array],
+        columns: pd.Index,
+        new_rows: LabelledRows | None = None,
+    ) -> Labelled:
+        """What ``compute`` gives for the new rows, or else for the training rows."""
+        labeller: Labeller[Labelled] = Labeller(columns, self._HAS_ONE_RESPONSE)
+        if new_rows is None:
+            return self._training(what).map(partial(labeller.on_complete_rows, compute))
+        return new_rows.map(partial(labeller.on_given_rows, compute))
 
     def _prediction(
         self, new_rows: LabelledRows | None, data: UserData, weights: UserData
@@ -612,9 +614,8 @@ class Results(ABC, Generic[D, Labelled]):
         block = problem.block
         fitted = self.estimate.predict(block)
         leverage = resampling.leverage(self.estimate, block)
-        return Scheme(
-            resampling.wild(problem, fitted, (block.response.array() - fitted) / (1 - leverage))
-        )
+        noise = (block.response.array() - fitted) / (1 - leverage)
+        return Scheme(resampling.wild(problem, fitted, noise))
 
     def cross_validate(
         self,

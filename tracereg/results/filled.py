@@ -55,10 +55,12 @@ class Filled:
     @cached_property
     def _categories(self) -> dict[int, Category]:
         """The coded ones, under the user's positions."""
-        positions = np.searchsorted(
-            self._starts, [x.start for x in self.estimate.detail.categories]
-        )
-        return dict(zip(positions.tolist(), self.estimate.detail.categories, strict=True))
+        categories = self.estimate.detail.categories
+        positions = np.searchsorted(self._starts, [category.start for category in categories])
+        return dict(zip(positions.tolist(), categories, strict=True))
+
+    def _holes(self, position: int) -> Indices:
+        return np.flatnonzero(np.isnan(self.given[:, position]))
 
     def _family_of(self, position: int) -> str:
         family = self.estimate.family
@@ -102,9 +104,8 @@ class Filled:
         return chances[:, 0, : len(self._scores(position))]
 
     def probabilities(self, position: int) -> pd.DataFrame:
-        if not (
-            position in self._categories or self._family_of(position) in ("binomial", "ordinal")
-        ):
+        has_levels = self._family_of(position) in ("binomial", "ordinal")
+        if not (has_levels or position in self._categories):
             raise ValueError(
                 f"Column {self.columns[position]!r} holds numbers, so it has no levels. Ask "
                 "get_prediction() for its intervals, or fit it with family='ordinal'."
@@ -113,7 +114,7 @@ class Filled:
         scores = self._scores(position)
         # A cell that was observed more than once has a mean between two levels.
         chances = np.column_stack([np.interp(given, scores, unit) for unit in np.eye(len(scores))])
-        holes = np.flatnonzero(np.isnan(given))
+        holes = self._holes(position)
         chances[holes] = self._chances(position, holes)
         levels = self._own_levels(position) or pd.to_numeric(scores, downcast="integer")
         columns = pd.Index(levels, tupleize_cols=False, name=self.columns[position])
@@ -126,7 +127,7 @@ class Filled:
             return self._labelled(values)
         for position in range(values.shape[1]):
             if self._own_levels(position) or self._family_of(position) == "ordinal":
-                holes = np.flatnonzero(np.isnan(self.given[:, position]))
+                holes = self._holes(position)
                 chances = self._chances(position, holes)
                 likeliest = self._scores(position)[np.argmax(chances, axis=1)]
                 values[holes, position] = np.where(np.isnan(chances[:, 0]), np.nan, likeliest)
@@ -145,7 +146,7 @@ class Filled:
         if self._categories:
             tables += [next(draws) for _ in range(SPARE_DRAWS)]
         for position, category in self._categories.items():
-            holes = np.flatnonzero(np.isnan(self.given[:, position]))
+            holes = self._holes(position)
             drawn = np.array([table[holes, category.columns] for table in tables])
             ranks = np.lexsort([rng.random(drawn.shape), drawn], axis=0).argsort(axis=0)
             uniforms = (ranks + rng.random(drawn.shape)) / len(drawn)

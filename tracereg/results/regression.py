@@ -29,16 +29,16 @@ from tracereg.inference.rank_tests import rank_tests
 from tracereg.inference.regression_samples import bootstrap_draw, bootstrap_of_fit, runs_for_folds
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array, Indices, Mask, divide_or_zero, row_squares
-from tracereg.linalg.projection import Projection, RowProducts
+from tracereg.linalg.projection import Projection
 from tracereg.report import Report
 from tracereg.report.plots import matrices
 from tracereg.report.plots import regression as plots
 from tracereg.report.plots import terms as term_plots
 from tracereg.results import hypotheses, summary
-from tracereg.results.anova import MOST_AXES, anova_table, hypotheses_of, score_table
+from tracereg.results.anova import anova_table, hypotheses_of, score_table, tested_axes
 from tracereg.results.base import REFITS, Results, Scheme
 from tracereg.results.families import levels_of
-from tracereg.results.labelling import Labeller, components, flat, labels_of
+from tracereg.results.labelling import components, flat, labels_of
 from tracereg.results.ordination import Ordination, numbered, ordination_of
 from tracereg.results.prediction import Prediction
 from tracereg.results.regression_plots import residual_plot, triplot
@@ -125,17 +125,13 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
     def scores(self) -> pd.DataFrame:
         """Rows by components: the combinations of the predictors that carry the fit."""
         compute = partial(self._detail.scores, self.estimate.matrix)
-        return self._training("scores").map(partial(self._by_component.on_complete_rows, compute))
+        return self._by_row("scores", compute, components(self.rank))
 
     def transform(self, new: UserData, condition: UserData = None) -> pd.DataFrame:
         """The `scores` of new rows, which are given as to `predict`."""
         compute = partial(self._detail.scores, self.estimate.matrix)
         rows = self._new_rows(new, condition, roles=("predictors", "covariates"))
-        return rows.map(partial(self._by_component.on_given_rows, compute))
-
-    @property
-    def _by_component(self) -> Labeller[pd.DataFrame]:
-        return Labeller(components(self.rank))
+        return self._by_row("transform()", compute, components(self.rank), rows)
 
     @property
     def ridge(self) -> float:
@@ -180,9 +176,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         found = eigenvalues(self._as_observed("eigenvalues"), scaling, geometry.shift)
         names: list[str] = []
         for name, values in zip((geometry.name, geometry.residual_name), found, strict=True):
-            names += numbered(name, len(values[values > 0])) + numbered(
-                f"i{name}", len(values[values < 0])
-            )
+            names += numbered(name, len(values[values > 0]))
+            names += numbered(f"i{name}", len(values[values < 0]))
         return pd.Series(np.concatenate(found), names, name="eigenvalue")
 
     def ordination(self, scaling: int | str = 2, axes: int | None = None) -> Ordination:
@@ -300,15 +295,18 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         """The kind of standard errors."""
         return self.options.cov_type
 
-    def _modelled(self, what: str) -> Rows:
-        """The rows that were fitted, after any filter and in any runs."""
+    def _fitted_numbers(self, what: str) -> Rows:
+        """The rows that were fitted, as they were observed. They may be on Dask."""
         rows = self._training(what)
-        fitted = self._trusted(rows) if isinstance(rows, MemoryRows) else rows
-        return as_modelled(fitted.numbers, as_observed, self.options)
+        return (self._trusted(rows) if isinstance(rows, MemoryRows) else rows).numbers
 
     def _fitted_rows(self, what: str) -> MemoryRows:
-        """Those rows as they were observed, with their labels."""
+        """The same in memory, with their labels."""
         return self._trusted(self._training(what).in_memory(what))
+
+    def _modelled(self, what: str) -> Rows:
+        """The same after any filter, and in any runs."""
+        return as_modelled(self._fitted_numbers(what), as_observed, self.options)
 
     def _as_modelled(self, rows: MemoryRows) -> MemoryRows:
         modelled = as_modelled(rows.block, as_observed, self.options)
@@ -346,9 +344,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         covariance = self._covariance("standard errors")
         projection = self._detail.projection
         residual = None if projection is None else projection.residual
-        if self.cov_type == "nonrobust" and not (
-            residual is None or isinstance(residual, RowProducts)
-        ):
+        if self.cov_type == "nonrobust" and isinstance(residual, np.ndarray):
             cov = covariance.of_params(residual.T @ residual / self.df_resid)
         else:
             rows = self._modelled("cov_params()")
@@ -419,12 +415,9 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         if not pairs:
             raise ValueError("predict_proba() needs a binomial, ordinal or categorical response.")
         columns = pd.MultiIndex.from_tuples(pairs, names=["response", "level"])
-        labeller: Labeller[pd.DataFrame] = Labeller(columns)
         compute = partial(_probabilities, self.estimate)
-        if new is None:
-            rows = self._training("predict_proba()")
-            return rows.map(partial(labeller.on_complete_rows, compute))
-        return self._new_rows(new, condition).map(partial(labeller.on_given_rows, compute))
+        rows = None if new is None else self._new_rows(new, condition)
+        return self._by_row("predict_proba()", compute, columns, rows)
 
     def get_prediction(
         self, new: UserData = None, condition: UserData = None, weights: UserData = None
@@ -444,9 +437,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         Prediction
             Its ``summary_frame()`` has the intervals for the mean and for a new observation.
         """
-        return self._prediction(
-            None if new is None else self._new_rows(new, condition), new, weights
-        )
+        rows = None if new is None else self._new_rows(new, condition)
+        return self._prediction(rows, new, weights)
 
     def _new_rows(
         self, new: UserData, condition: UserData, roles: Sequence[Role] = PREDICTING
@@ -502,7 +494,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             raise ValueError(f"{what} needs complete rows. Use bootstrap(), or missing='drop'.")
         if self._detail.projection is not None:
             return self._detail.projection
-        # That of all the predictors, where the fit had only some.
+        # A sparse fit keeps none, as it had only some of the predictors.
         rows = self._fitted_rows(what).block
         return prepare(compress(rows, as_observed), rows, as_observed, self.options).projection
 
@@ -515,14 +507,12 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         return self._projection(what)
 
     def _of_design(self, what: str) -> Projection:
-        """One that is right about the predictors as they were observed."""
+        """A projection of the unfiltered predictors. Its responses may have had holes."""
         detail = self._detail
         known = detail.unfiltered or (None if self.options.serial else detail.projection)
         if known is not None:
             return known
-        rows = self._training(what)
-        fitted = self._trusted(rows) if isinstance(rows, MemoryRows) else rows
-        return passes.project_rows(fitted.numbers, as_observed).projection
+        return passes.project_rows(self._fitted_numbers(what), as_observed).projection
 
     def rank_test(self) -> pd.DataFrame:
         """Test, for each rank from 0, whether the true rank is higher.
@@ -536,10 +526,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         """
         if self.options.family is not None:
             rng = np.random.default_rng(self.options.seed)
-            most = max(MOST_AXES, self.rank + 1)
-            tests = score_tests.rank_tests(
-                self._training("rank_test()").numbers, self.options, most, 999, rng
-            )
+            rows = self._training("rank_test()").numbers
+            tests = score_tests.rank_tests(rows, self.options, tested_axes(self.rank), 999, rng)
             return pd.DataFrame(tests, columns=score_tests.Test._fields).rename_axis("rank")
         if self.cov_type == "cluster" and 0 < self._detail.clusters < passes.FEWEST_CLUSTERS:
             raise ValueError(f"rank_test() needs at least {passes.FEWEST_CLUSTERS} clusters.")
