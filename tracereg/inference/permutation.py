@@ -23,8 +23,9 @@ from tracereg.progress import track
 
 # A sum of squares below this share of the explained one is the rounding error of a perfect fit.
 _ROUNDING = 1e-24
-# The first keeps the products of unit columns invertible, and the second is wider than its effect.
+# This ridge keeps the cross-products of permuted unit columns invertible.
 _LEAST_SQUARE = 1e-10
+# Statistics within this share of each other are tied. That is more than the ridge can move them.
 _TIE = 1e-7
 
 
@@ -67,13 +68,19 @@ def marginal(projection: Projection, term_of: Indices, terms: Sequence[int]) -> 
         dual = projection.solve(np.eye(projection.rank)).T
         return [_all_directions(np.linalg.qr(dual[:, term_of == term])[0]) for term in terms]
     scaled = projection.unit_predictors
-    return [_all_directions(_complement(scaled[:, term_of != term])) for term in terms]
+    others = (_independent(scaled[:, term_of != term]) for term in terms)
+    return [_all_directions(complement(columns)) for columns in others]
 
 
-def _complement(columns: Array) -> Array:
+def _independent(columns: Array) -> Array:
+    """Those that are not aliased, by the tolerance of the fit itself."""
     tolerances = np.full(columns.shape[1], RELATIVE_TOLERANCE)
-    kept = independent_columns(triangularize(columns.copy()), tolerances, len(columns))
-    return np.linalg.qr(columns[:, kept], mode="complete")[0][:, len(kept) :]
+    return columns[:, independent_columns(triangularize(columns.copy()), tolerances, len(columns))]
+
+
+def complement(columns: Array) -> Array:
+    """An orthonormal basis for all that is orthogonal to some independent columns."""
+    return np.linalg.qr(columns, mode="complete")[0][:, columns.shape[1] :]
 
 
 def axes(left: Array, count: int) -> list[Hypothesis]:
@@ -95,9 +102,8 @@ def within_strata(strata: Indices, rng: np.random.Generator) -> Shuffle:
 
     def shuffle(rows: Array, count: int) -> Array:
         order = np.empty((count, len(rows)), np.intp)
-        order[:, by_stratum] = by_stratum[
-            np.argsort(strata[by_stratum] + rng.random(order.shape), axis=1)
-        ]
+        keys = strata[by_stratum] + rng.random(order.shape)
+        order[:, by_stratum] = by_stratum[np.argsort(keys, axis=1)]
         return rows.take(order, axis=0)
 
     return shuffle
@@ -155,14 +161,19 @@ class PermutationTests:
         self._permuted_columns = np.hstack(columns)
 
     def pvalues(self, shuffle: Shuffle, count: int, progress: bool) -> Array:
+        if not count:
+            return np.full(len(self._hypotheses), np.nan)
+        return (1 + self._reached(shuffle, count, progress)) / (1 + count)
+
+    def _reached(self, shuffle: Shuffle, count: int, progress: bool) -> Array:
+        """For each hypothesis, how many permutations reach its observed statistic."""
         reached = np.zeros(len(self._hypotheses))
         for batch in track(list(chunks(count, self._permuted_columns.size)), "Permuting", progress):
             products = self._basis.T @ shuffle(self._permuted_columns, batch.stop - batch.start)
             for number, observed in enumerate(self.ratios):
-                reached[number] += np.sum(
-                    self._permuted_ratios(products, number) >= observed * TIED
-                )
-        return (1 + reached) / (1 + count) if count else np.full(len(reached), np.nan)
+                ratios = self._permuted_ratios(products, number)
+                reached[number] += np.sum(ratios >= observed * TIED)
+        return reached
 
     def _permuted_ratios(self, products: Array, number: int) -> Array:
         hypothesis = self._hypotheses[number]
@@ -197,16 +208,14 @@ class PredictorPermutations(PermutationTests):
         self._response = response
         self._roots = np.sqrt(weights)[:, None]
 
-    def pvalues(self, shuffle: Shuffle, count: int, progress: bool) -> Array:
+    def _reached(self, shuffle: Shuffle, count: int, progress: bool) -> Array:
         numbers = track(range(len(self._hypotheses)), "Permuting", progress)
-        reached = np.array([self._reached(number, shuffle, count) for number in numbers])
-        return (1 + reached) / (1 + count) if count else np.full(len(reached), np.nan)
+        return np.array([self._reached_for(number, shuffle, count) for number in numbers])
 
-    def _reached(self, number: int, shuffle: Shuffle, count: int) -> int:
+    def _reached_for(self, number: int, shuffle: Shuffle, count: int) -> int:
         hypothesis = self._hypotheses[number]
         first, predictors = np.hsplit(self._basis, [self._first_predictor])
-        rest = np.linalg.qr(hypothesis.span, mode="complete")[0][:, hypothesis.span.shape[1] :]
-        others = np.hstack([first, predictors @ rest])
+        others = np.hstack([first, predictors @ complement(hypothesis.span)])
         residual = self._response - others @ (others.T @ self._response)
         total = np.sum(residual**2)
         tested = predictors @ hypothesis.span / self._roots

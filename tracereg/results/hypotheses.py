@@ -17,7 +17,7 @@ from tracereg.estimates.least_squares import Basis
 from tracereg.formula.constraints import linear_hypothesis
 from tracereg.inference import sandwich
 from tracereg.inference.manova import TESTS, Test, multivariate_test, sandwich_test
-from tracereg.inference.permutation import Hypothesis
+from tracereg.inference.permutation import Hypothesis, complement
 from tracereg.inference.spans import beyond, orthonormal
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array, divide_or_zero
@@ -50,9 +50,9 @@ def _whitening(projection: Projection, what: str) -> Scaling:
 
 
 def _classical_table(
-    results: RegressionResults, projection: Projection, spans: dict[str, Array], test: str, of: str
+    results: RegressionResults, effects: dict[str, Array], df_resid: int, test: str, of: str
 ) -> pd.DataFrame:
-    """Normal theory, on the rows as they were observed unless the user gave a filter."""
+    """Normal theory, for the whitened responses' coordinates in each hypothesis."""
     check_choice("test", test, TESTS)
     options = results.options
     has_other_errors = options.cov_type != "nonrobust"
@@ -61,9 +61,8 @@ def _classical_table(
             f"{test}'s test takes the rows as independent and alike, which the fit was told that "
             "they are not. Use anova() or wald_test()."
         )
-    whitened = _whitening(projection, f"{test}'s test").apply(projection.projected)
-    tests = [multivariate_test(test, span.T @ whitened, projection.df) for span in spans.values()]
-    table = AnovaFrame(tests, list(spans), Test._fields)
+    tests = [multivariate_test(test, effect, df_resid) for effect in effects.values()]
+    table = AnovaFrame(tests, list(effects), Test._fields)
     notes = [f"{test}'s test of {of}, in the full-rank fit."]
     if has_other_errors:
         notes.append("The rows are unequal or serial: anova() and wald_test() allow for that.")
@@ -75,18 +74,18 @@ def manova_table(results: RegressionResults, test: str, kind: int) -> pd.DataFra
     if kind not in _TYPES:
         raise ValueError(f"type must be 1, 2 or 3, not {kind!r}.")
     projection = results._as_observed("manova()")
-    _whitening(projection, "manova()")  # To refuse before the work on the terms.
+    whitened = _whitening(projection, "manova()").apply(projection.projected)
     coding = results.design["predictors"]
     columns = projection.unit_predictors
     terms = list(map(set, coding.terms))
-    spans = {}
+    effects = {}
     for number, name in enumerate(coding.term_names):
         others = np.arange(len(terms)) < number if kind == 1 else np.arange(len(terms)) != number
         if kind == 2:
             others &= [not terms[number] < term for term in terms]
         given = orthonormal(columns[:, others[coding.term_of]])
-        spans[name] = beyond(columns[:, coding.term_of == number], given)
-    return _classical_table(results, projection, spans, test, _TYPES[kind])
+        effects[name] = beyond(columns[:, coding.term_of == number], given).T @ whitened
+    return _classical_table(results, effects, projection.df, test, _TYPES[kind])
 
 
 def wald_test(results: RegressionResults, hypothesis: UserData, test: str) -> pd.Series:
@@ -127,8 +126,10 @@ def nested_classically(
 ) -> pd.DataFrame:
     projection = larger._as_observed("compare()")
     blocks = _both(larger, smaller, are_filtered="serial" not in larger.options.learned)
-    spans = {"Added": _added_span(projection, *blocks)}
-    return _classical_table(larger, projection, spans, test, "the added terms")
+    span = _added_span(projection, *blocks)
+    whitened = _whitening(projection, f"{test}'s test").apply(projection.projected)
+    effects = {"Added": span.T @ whitened}
+    return _classical_table(larger, effects, projection.df, test, "the added terms")
 
 
 def nested_by_permutation(
@@ -176,7 +177,7 @@ def _added_span(projection: Projection, larger: Block, smaller: Block) -> Array:
     if column_norms(design - basis @ coordinates).max(initial=0) > _NESTED:
         raise ValueError("The fits are not nested: each has a term that the other cannot express.")
     first = len(coordinates) - projection.rank
-    rest = beyond(np.eye(len(coordinates)), orthonormal(coordinates))
+    rest = complement(orthonormal(coordinates))
     if np.abs(rest[1 - larger.intercept : first]).max(initial=0) > _NESTED:
         raise ValueError("The smaller fit must have the intercept and conditions of the larger.")
     return orthonormal(rest[first:])
