@@ -49,7 +49,8 @@ def calibrated(
 ) -> tuple[Category, ...]:
     block, options = problem
     observed = observed_table(block)
-    # Each row loses its categories in turn, and each category its rows.
+    true_codes = [category.codes_in(observed) for category in categories]
+    # The folds run diagonally, so each hides a few cells of every row and of every category.
     turn = np.full(block.shape[1], -1)
     for number, category in enumerate(categories):
         turn[category.columns] = number
@@ -68,8 +69,7 @@ def calibrated(
         seen = block.take(np.flatnonzero(fold != number))
         given = observed_table(seen)
         filled = filled_table(seen, None, refit.means)
-        for found, category in zip(held_out, categories, strict=True):
-            codes = category.codes_in(observed)
+        for found, category, codes in zip(held_out, categories, true_codes, strict=True):
             voting = category.codes_in(given)
             is_known = ~np.isnan(filled[:, category.start]) & (voting >= 0).any()
             rows = np.flatnonzero((voting < 0) & (codes >= 0) & is_known)[:_MOST_CELLS]
@@ -123,9 +123,8 @@ def _calibration(category: Category, codes: Indices, features: list[Array]) -> A
 
     def log_posterior(values: Array) -> float:
         away = values - prior_mean
-        return float(
-            np.log(chances_at(values)[events] + EPS**2).sum() - away @ precision @ away / 2
-        )
+        log_likelihood = np.log(chances_at(values)[events] + EPS**2).sum()
+        return float(log_likelihood - away @ precision @ away / 2)
 
     values: Array = prior_mean
     for _ in range(_STEPS):

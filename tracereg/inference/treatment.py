@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -141,12 +142,15 @@ class Placebos:
             df=np.maximum(divide_or_zero(total(variances * placebos), own), 1),
         )
 
+    @cached_property
+    def _reach(self) -> int:
+        """The last step that enough placebos reach. It stands in for any later one."""
+        counts = np.count_nonzero(~np.isnan(self.errors), axis=0)
+        return int(np.flatnonzero(counts >= min(_FEWEST_PLACEBOS, counts.max())).max())
+
     def _of_sum(self, steps: Indices, deviations: Array) -> tuple[float, float]:
         """The variance of the sum of one unit's errors, and how many placebos it rests on."""
-        # A step that few placebos reach borrows the last one that enough of them do.
-        counts = np.count_nonzero(~np.isnan(self.errors), axis=0)
-        reach = np.flatnonzero(counts >= min(_FEWEST_PLACEBOS, counts.max())).max()
-        errors = self.errors[:, np.minimum(steps, reach)]
+        errors = self.errors[:, np.minimum(steps, self._reach)]
         covered = ~np.isnan(errors) @ deviations / deviations.sum()
         # The placebos that cover most of these steps are scaled up to stand for all of them.
         least = np.sort(covered)[-min(_FEWEST_PLACEBOS, len(covered))]
