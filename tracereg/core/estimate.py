@@ -150,6 +150,11 @@ class Noise:
             self.by_cell.put(block, variances)
         return variances[:, None]
 
+    def weighted_variances(self, block: Block) -> Array:
+        """The same for observations that have the block's own weights."""
+        variances = self.variances(block)
+        return variances if block.weights is None else variances / block.weights[:, None]
+
 
 class OutOfRange(NamedTuple):
     """The ``share`` of a Gaussian fit's values that its "counts" or "shares" could not have."""

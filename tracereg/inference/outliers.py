@@ -134,8 +134,10 @@ class _Trial(Generic[D]):
         return self.estimate.predict(self.search.block)
 
     @cached_property
-    def variances(self) -> Array | None:
-        return self.estimate.variances(self.search.block)
+    def leverage(self) -> Array | None:
+        """The variance of each fitted value over that of its noise, if there is a formula."""
+        variances = self.estimate.variances(self.search.block)
+        return None if variances is None else self.in_noise_units(np.sqrt(variances)) ** 2
 
     def in_noise_units(self, values: Array) -> Array:
         block = self.search.block
@@ -148,15 +150,14 @@ class _Trial(Generic[D]):
         search = self.search
         means = self.means.copy()
         ratios: Array | float = 1.0
-        if self.variances is None:
+        if self.leverage is None:
             fold = resampling.deal(np.arange(len(self.training)), _FOLDS, np.random.default_rng(0))
             refitter = Refitter(search.solver, progress=False)
             problem = Problem(self.training, search.options)
             means[self.kept] = resampling.held_out(refitter, problem, fold).means
         else:
-            leverage = self.in_noise_units(np.sqrt(self.variances)) ** 2
-            left_in = 1 - np.minimum(leverage, MOST_LEVERAGE)
-            ratios = np.where(self.kept[:, None], left_in, 1 + leverage)
+            left_in = 1 - np.minimum(self.leverage, MOST_LEVERAGE)
+            ratios = np.where(self.kept[:, None], left_in, 1 + self.leverage)
         errors = search.telling(search.block.response.array() - means)
         errors = self.in_noise_units(errors) / np.sqrt(ratios)
         errors[self.beyond_span] = np.nan
@@ -189,13 +190,12 @@ class _Trial(Generic[D]):
         If the further rows are sound, each squared change is on average the fall in the variance.
         In units of the noise, these falls sum to the degrees of freedom of the test.
         """
-        if self.variances is None or larger.variances is None:
+        if self.leverage is None or larger.leverage is None:
             return False
         changes = self.in_noise_units(self.search.telling(larger.means - self.means))
         changes = np.nan_to_num(changes[self.kept])
-        before = self.in_noise_units(np.sqrt(self.variances))[self.kept] ** 2
-        after = larger.in_noise_units(np.sqrt(larger.variances))[self.kept] ** 2
-        dimensions = max(float(np.nansum(before - after)), changes.shape[1])
+        falls = self.leverage[self.kept] - larger.leverage[self.kept]
+        dimensions = max(float(np.nansum(falls)), changes.shape[1])
         whitener = distances.whitening(self.errors, self.kept)
         if whitener is not None:
             # The whitener gives the errors a sum of squares of 1, where a variance of 1 is wanted.

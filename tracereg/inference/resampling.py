@@ -67,8 +67,7 @@ def leverage(estimate: Estimate[D], block: Block) -> Array:
     of_mean = estimate.variances(block)
     if of_mean is None or not estimate.noise.sigma:
         return np.full((len(block), 1), 1 - estimate.noise.df_resid / len(block))
-    weights = 1.0 if block.weights is None else block.weights[:, None]
-    return np.minimum(weights * of_mean / estimate.noise.variances(block), MOST_LEVERAGE)
+    return np.minimum(of_mean / estimate.noise.weighted_variances(block), MOST_LEVERAGE)
 
 
 def wild(
@@ -166,8 +165,8 @@ def _with_lines_apart(problem: Problem, lines: Literal["row", "column"], copy: I
 
 
 class HeldOut(NamedTuple):
-    """Each observation's prediction without its fold; 1 if its 95% interval held it; and less its
-    log-likelihood, under a family. What is not known is NaN."""
+    """For each observation: its prediction without its fold, 1 if its 95% interval held it, and
+    under a family its negative log-likelihood. What is not known is NaN."""
 
     means: Array
     covered: Array
@@ -219,9 +218,9 @@ def _covered(estimate: Estimate[D], test: Block, means: Array, of_mean: Array) -
         predictive = Predictive.of(estimate, test, of_mean, np.inf)
         lower, upper = (predictive.limit(level, obs=True) for level in (0.025, 0.975))
     else:
-        weights = 1.0 if test.weights is None else test.weights[:, None]
-        margins = ndtri(0.975) * np.sqrt(of_mean + estimate.noise.variances(test) / weights)
-        lower, upper = means - margins, means + margins
+        margins = ndtri(0.975) * np.sqrt(of_mean + estimate.noise.weighted_variances(test))
+        lower = means - margins
+        upper = means + margins
     return np.where(np.isnan(lower), np.nan, (lower <= observed) & (observed <= upper))
 
 

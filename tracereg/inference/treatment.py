@@ -62,9 +62,8 @@ def _gaps(estimate: Estimate[TableDetail], cells: Block) -> Array:
 
 def _deviations(estimate: Estimate[TableDetail], cells: Block) -> Array:
     """What the model takes for the standard deviations of those gaps."""
-    weights = 1.0 if cells.weights is None else cells.weights
     of_mean = estimate.variances(cells)
-    noise = estimate.noise.variances(cells)[:, 0] / weights
+    noise = estimate.noise.weighted_variances(cells)[:, 0]
     return np.sqrt(noise + (0.0 if of_mean is None else of_mean[:, 0]))
 
 

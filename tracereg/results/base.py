@@ -19,7 +19,7 @@ from tracereg.arguments import Seed, check_choice, check_integer, check_size, li
 from tracereg.core.estimate import D, Estimate, Factors, FamilyFit, Figure
 from tracereg.core.families.distribution import Distribution
 from tracereg.core.options import Options
-from tracereg.core.rows import Block, weighted
+from tracereg.core.rows import Block
 from tracereg.core.solver import Solver
 from tracereg.data.containers import weights_for
 from tracereg.data.rows import Labelled, LabelledRows, MemoryRows
@@ -801,9 +801,8 @@ def _spread_limit(predictive: Predictive, rows: MemoryRows, level: float, obs: b
 
 def _quantile_residuals(estimate: Estimate[D], seed: int, block: Block) -> Array:
     if estimate.family is None:
-        deviations = np.sqrt(estimate.noise.variances(block))
-        errors = weighted(_residuals(None, block, estimate.means(block)), block.weights)
-        return divide_or_zero(errors, deviations)
+        errors = _residuals(None, block, estimate.means(block))
+        return divide_or_zero(errors, np.sqrt(estimate.noise.weighted_variances(block)))
     rng = np.random.default_rng([seed, block.start])
     return estimate.family.distribution.quantile_residuals(block, estimate.predict(block), rng)
 
