@@ -11,8 +11,15 @@ from tracereg.core.estimate import Coefficients, Factors
 from tracereg.core.rows import Block
 from tracereg.estimates.glm import Posterior
 from tracereg.estimates.least_squares import Covariance
-from tracereg.linalg.arrays import Array, Mask
+from tracereg.linalg.aliasing import column_norms
+from tracereg.linalg.arrays import Array, Mask, divide_or_zero
 from tracereg.linalg.projection import Projection
+
+
+def predictor_correlations(projection: Projection, weights: Array) -> Array:
+    """Of each predictor with the scores that each column of the ``weights`` gives."""
+    scores = projection.predictors @ weights
+    return projection.unit_predictors.T @ divide_or_zero(scores, column_norms(scores))
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from tracereg.linalg.arrays import Array, Mask, divide_or_zero
 from tracereg.linalg.columns import Columns
 from tracereg.linalg.threads import serial_blas
 from tracereg.progress import track
-from tracereg.solvers.glm import solver, steps
+from tracereg.solvers.glm import solver
 from tracereg.solvers.glm.fitting import Problem
 
 
@@ -61,9 +61,7 @@ def term_test(
     links, span = problem.shape
     if not span:
         return Test(0, np.nan, np.nan)
-    none = steps.at_zero(problem.shape, is_full=False)
-    fit = problem.converged(problem.without_slopes(), none, options.tol)
-    found = solver.test_of(problem, fit, flips, rng)
+    found = solver.test_of(problem, problem.at_rank_zero(options.tol), flips, rng)
     return Test(links * span, float(found.total[0]), found.pvalue)
 
 

@@ -19,7 +19,7 @@ from tracereg.data.rows import LabelledRows, MemoryRows
 from tracereg.data.table import Role
 from tracereg.data.types import UserData
 from tracereg.estimates.least_squares import Basis, Covariance
-from tracereg.estimates.regression import RegressionDetail
+from tracereg.estimates.regression import RegressionDetail, predictor_correlations
 from tracereg.formula.new_rows import PREDICTING, Given, read_new
 from tracereg.inference import resampling, sandwich, score_tests
 from tracereg.inference.comparison import compare_rules
@@ -27,8 +27,7 @@ from tracereg.inference.influence import influence
 from tracereg.inference.ordination import eigenvalues
 from tracereg.inference.rank_tests import rank_tests
 from tracereg.inference.regression_samples import bootstrap_draw, bootstrap_of_fit, runs_for_folds
-from tracereg.linalg.aliasing import column_norms
-from tracereg.linalg.arrays import Array, Indices, Mask, divide_or_zero, row_squares
+from tracereg.linalg.arrays import Array, Indices, Mask, row_squares
 from tracereg.linalg.projection import Projection
 from tracereg.report import Report
 from tracereg.report.plots import matrices
@@ -105,8 +104,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         """Predictors by components: their correlations with the `scores`. Unlike the weights, these
         depend neither on the units nor on how the predictors are correlated with one another."""
         projection = self._of_design("predictor_loadings")
-        scores = projection.predictors @ self.estimate.matrix.left
-        loadings = projection.unit_predictors.T @ divide_or_zero(scores, column_norms(scores))
+        loadings = predictor_correlations(projection, self.estimate.matrix.left)
         return pd.DataFrame(loadings, self.design.row_labels, components(self.rank))
 
     @property

@@ -14,7 +14,7 @@ from tracereg.core.goodness import share_explained
 from tracereg.core.options import Options
 from tracereg.core.rows import Block, Rows, in_chunks
 from tracereg.estimates.glm import Posterior
-from tracereg.estimates.regression import RegressionDetail, Shares
+from tracereg.estimates.regression import RegressionDetail, Shares, predictor_correlations
 from tracereg.linalg.arrays import Array, divide_or_zero, row_squares
 from tracereg.linalg.lowrank import svd
 from tracereg.linalg.threads import serial_blas
@@ -23,7 +23,6 @@ from tracereg.solvers.glm.fitting import Problem
 from tracereg.solvers.glm.passes import Point, links_at
 from tracereg.solvers.glm.quadratic import Quadratic
 from tracereg.solvers.glm.solver import Solution, solve
-from tracereg.solvers.glm.space import Space
 from tracereg.solvers.projection.assembly import aliased_in
 
 
@@ -42,9 +41,8 @@ def fit(rows: Rows, options: Options) -> Estimate[RegressionDetail]:
     deviances, log_likelihoods, pearson, at_ends = _fit_sums(rows, point)
     null = null_deviances(rows, point.distribution, problem.totals)
     before = _without_predictors(problem, point) if projection.covariate_rank else null
-    rsquared = share_explained(deviances.sum(), null.sum()) - share_explained(
-        before.sum(), null.sum()
-    )
+    by_covariates = share_explained(before.sum(), null.sum())
+    rsquared = share_explained(deviances.sum(), null.sum()) - by_covariates
     by_response = (before - deviances) / np.where(null > 0, null, np.nan)
     parts = _shares_of_components(quadratic, components)
     by_rank = np.full(len(solution.selection.singular_values) + 1, np.nan)
@@ -53,7 +51,7 @@ def fit(rows: Rows, options: Options) -> Estimate[RegressionDetail]:
     layout = projection.layout
     params = space.coordinates.of_params() @ point.coefficients.T
     weights = space.coordinates.transform[:, projection.covariate_rank :] @ components.right
-    ridge = 0.0 if problem.learns_prior else float(options.ridge or 0)
+    correlations = predictor_correlations(projection, weights[layout.covariates :])
     detail = RegressionDetail(
         centre=space.coordinates.centre,
         level=point.coefficients[:, : layout.intercept].sum(axis=1),
@@ -63,15 +61,16 @@ def fit(rows: Rows, options: Options) -> Estimate[RegressionDetail]:
         unpenalised=space.own,
         holes=int(space.count * len(deviances) - problem.totals.cells.sum()),
         noise_df=0,
-        ridge=ridge,
-        penalties=np.full(layout.predictors, ridge),
+        ridge=problem.ridge,
+        penalties=np.full(layout.predictors, problem.ridge),
         shrinkage=np.ones(len(parts)),
         folds=0,
         shares=Shares(
-            by_covariates=share_explained(before.sum(), null.sum()),
+            by_covariates=by_covariates,
             by_response=by_response,
             of_responses=parts * (np.nanmean(by_response) if np.isfinite(by_response).any() else 0),
-            of_predictors=_shares_of_predictors(space, components.right),
+            of_predictors=row_squares(correlations.T)
+            / max(np.count_nonzero(projection.deviations), 1),
             deviations=np.repeat(problem.link_units, problem.family.link_counts),
         ),
         covariance=None,
@@ -140,8 +139,7 @@ def _without_predictors(problem: Problem, point: Point) -> Array:
     """The deviances that the intercept and Z leave, at the dispersions of the fit."""
     held = replace(point.distribution, is_given=np.ones(len(point.learns), bool))
     problem = replace(problem, options=replace(problem.options, family=held))
-    none = steps.at_zero(problem.shape, is_full=False)
-    found = problem.converged(problem.without_slopes(), none, problem.options.tol)
+    found = problem.at_rank_zero(problem.options.tol)
     return _fit_sums(problem.rows, found.point)[0]
 
 
@@ -150,14 +148,3 @@ def _shares_of_components(quadratic: Quadratic, components: Factors) -> Array:
     each = np.einsum("jk,ak->kja", *components)
     sizes = np.einsum("kja,kja->k", each, quadratic.curvature_times(each))
     return divide_or_zero(sizes, sizes.sum())
-
-
-def _shares_of_predictors(space: Space, directions: Array) -> Array:
-    """Each component's mean R² over the predictors that vary."""
-    projection = space.projection
-    if not directions.size:
-        return np.zeros(0)
-    scores = projection.standardized.left @ (space.spreads[:, None] * directions)
-    products = scores.T @ projection.unit_predictors
-    varying = np.count_nonzero(projection.deviations)
-    return divide_or_zero(row_squares(products), row_squares(scores.T)) / varying

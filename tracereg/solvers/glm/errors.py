@@ -76,11 +76,9 @@ class Errors:
     def local(self) -> Iterator[Array]:
         slopes = self.tangent.slopes
         for group, cov in zip(self.tangent.quadratic.groups, self.tangent.local, strict=True):
-            lift = (
-                group.lift
-                if slopes.is_full
-                else group.lift @ for_each_link(group.m, slopes.directions)
-            )
+            lift = group.lift
+            if not slopes.is_full:
+                lift = lift @ for_each_link(group.m, slopes.directions)
             if self._is_sandwich:
                 cov = cov @ for_each_link(group.m, slopes.prior) @ cov
             whole = lift @ cov @ lift.swapaxes(1, 2)

@@ -67,14 +67,18 @@ class Problem:
     def learns_prior(self) -> bool:
         return self.options.ridge in (None, "auto")
 
+    @property
+    def ridge(self) -> float:
+        """The penalty that the user gave, or 0."""
+        return 0.0 if self.learns_prior else float(self.options.ridge or 0)
+
     @cached_property
     def link_units(self) -> Array:
         return np.where(self.family.are("gaussian"), np.sqrt(self.totals.variances), 1.0)
 
     def without_slopes(self) -> Point:
-        distribution, links = start_from(
-            self.totals, with_first_dispersions(self.family, self.totals, self.options)
-        )
+        first = with_first_dispersions(self.family, self.totals, self.options)
+        distribution, links = start_from(self.totals, first)
         coefficients = np.zeros((len(links), self.space.coordinates.width))
         coefficients[:, : self.space.coordinates.intercept] = links[:, None]
         return self._adopted(
@@ -105,6 +109,10 @@ class Problem:
         found = reweight(self._round, start, self.options, tolerance, floor)
         return replace(found.state, converged=found.converged, iterations=found.iterations)
 
+    def at_rank_zero(self, tolerance: float) -> Fit:
+        none = steps.at_zero(self.shape, is_full=False)
+        return self.converged(self.without_slopes(), none, tolerance)
+
     def quadratic(self, point: Point, units: Units | None = None) -> Quadratic:
         return self._quadratic(point, sums_at(self.rows, point, units))
 
@@ -113,14 +121,9 @@ class Problem:
         groups = [Equations.of(*x, self.space.own, self.link_units) for x in each]
         return Quadratic(groups, self.shape)
 
-    def penalised(self, quadratic: Quadratic) -> Quadratic:
-        return (
-            quadratic if self.learns_prior else quadratic.with_ridge(float(self.options.ridge or 0))
-        )
-
     def _round(self, fit: Fit, step: float) -> Round[Fit]:
         point, sums = self._safe_point(fit)
-        quadratic = self.penalised(self._quadratic(point, sums))
+        quadratic = self._quadratic(point, sums).with_ridge(self.ridge)
         slopes = fit.slopes
         for _ in range(_STEPS_PER_ROUND if slopes.rank else 1):
             slopes, tangent = steps.step(quadratic, slopes)

@@ -52,15 +52,12 @@ class Point:
     @property
     def parameters(self) -> list[Array]:
         """For each group, (variables, parameters)."""
-        return [
-            np.hstack(
-                [
-                    self.distribution.cuts[group.variables, 1 : 1 + group.free_cuts],
-                    self.coefficients[group.links].reshape(len(group.variables), -1),
-                ]
-            )
-            for group in self.distribution.groups
-        ]
+        parameters = []
+        for group in self.distribution.groups:
+            cuts = self.distribution.cuts[group.variables, 1 : 1 + group.free_cuts]
+            coefficients = self.coefficients[group.links].reshape(len(group.variables), -1)
+            parameters.append(np.hstack([cuts, coefficients]))
+        return parameters
 
     def with_parameters(self, parameters: list[Array]) -> Point:
         coefficients = np.empty(self.coefficients.shape)
@@ -68,9 +65,7 @@ class Point:
         for group, values in zip(self.distribution.groups, parameters, strict=True):
             cuts[group.variables, 1 : 1 + group.free_cuts] = values[:, : group.free_cuts]
             own = values[:, group.free_cuts :]
-            coefficients[group.links.ravel()] = own.reshape(
-                group.links.size, self.coordinates.width
-            )
+            coefficients[group.links] = own.reshape(*group.links.shape, self.coordinates.width)
         distribution = replace(self.distribution, cuts=cuts)
         return replace(self, coefficients=coefficients, distribution=distribution)
 

@@ -48,7 +48,7 @@ LEVEL = 0.04
 # A component whose singular value is this many times the noise's needs no test of its own.
 _CLEAR = 2.0
 _UNITS_PER_TERM = 3
-# The largest change of any variable's coefficients, in standard errors, as multiples of ``tol``:
+# A fit has converged when no coefficient moves by more standard errors than ``tol`` times this:
 # in the fits along the way, in a shrunk estimate, and in maximum likelihood.
 _ROUGH = 30.0
 _SHRUNK = 3.0
@@ -117,17 +117,14 @@ def with_units(problem: Problem, fit: Fit) -> Quadratic:
 
 
 def at_rank(problem: Problem, pilot: Pilot, rank: int, tolerance: float = _ROUGH) -> Fit:
-    point = pilot.fit.point
     if not rank:
-        slopes = steps.at_zero(problem.shape, is_full=False)
-        point = problem.without_slopes()
-    elif rank == min(problem.shape):
+        return problem.at_rank_zero(tolerance * problem.options.tol)
+    links, span = problem.shape
+    if rank == min(links, span):
         slopes = pilot.fit.slopes if problem.learns_prior else pilot.fit.slopes.without_prior()
     else:
-        rank_limit(problem.shape[1], rank)
-        check_size(
-            problem.shape[0] * rank, 3 * problem.shape[1] * rank, "The fit", "Lower the rank."
-        )
+        rank_limit(span, rank)
+        check_size(links * rank, 3 * span * rank, "The fit", "Lower the rank.")
         slopes = steps.truncated(
             pilot.fit.slopes.dense(),
             rank,
@@ -135,7 +132,7 @@ def at_rank(problem: Problem, pilot: Pilot, rank: int, tolerance: float = _ROUGH
             pilot.metric.sizes,
             problem.learns_prior,
         )
-    return problem.converged(point, slopes, tolerance * problem.options.tol)
+    return problem.converged(pilot.fit.point, slopes, tolerance * problem.options.tol)
 
 
 def test_of(problem: Problem, fit: Fit, flips: int, rng: np.random.Generator) -> Statistics:
@@ -248,7 +245,7 @@ def errors_of(problem: Problem, fit: Fit, cov_type: str, doubt: float) -> tuple[
         model = Errors(Tangent.of(fit.tangent.quadratic, fit.slopes), "nonrobust")
         point = replace(point, covariances=model.by_variable())
     units = Units(count, _LEVERAGE_POWERS.get(cov_type, 0.0), bool(clusters))
-    tangent = Tangent.of(problem.penalised(problem.quadratic(point, units)), fit.slopes)
+    tangent = Tangent.of(problem.quadratic(point, units).with_ridge(problem.ridge), fit.slopes)
 
     rows = problem.space.count
     used = problem.space.own + tangent.used_df / problem.shape[0]
