@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import patsy
 
-from tracereg.formula.tokens import Token, closing, present, split
+from tracereg.formula.tokens import Token, is_bracketed, present, split
 
 OPERATORS = ("+", "-", "*", "/", ":", "^", "**", "%in%")
 MAX_CROSSED_TERMS = 20_000
@@ -76,7 +76,7 @@ class Crossing:
         return _Translated(text, summed + product)
 
     def _operand(self, tokens: list[Token]) -> _Translated:
-        if tokens[0].is_symbol("(") and closing(tokens, 0) == len(tokens) - 1:
+        if is_bracketed(tokens):
             inside = self._translated(tokens[1:-1])
             return _Translated(f"({inside.text})", inside.terms)
         if is_intercept(tokens):

@@ -7,7 +7,7 @@ finds the stateful transforms in the code, and the order of the passes in which 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -142,16 +142,11 @@ class Expression:
 
     def width_from(self, lessons: Lessons) -> int | None:
         """If the code is one transform of a bare column, its width, which then takes no pass."""
-        root = ast.parse(self.code, mode="eval").body
-        if not (isinstance(root, ast.Call) and getattr(root.func, "id", "") in TRANSFORMS):
+        call = self._call_of(TRANSFORMS)
+        if call is None or self.block or not isinstance(call.args[0], ast.Name):
             return None
         transforms = list(self._plan(self._scope()).transforms.values())
-        if (
-            self.block
-            or len(transforms) != 1
-            or not root.args
-            or not isinstance(root.args[0], ast.Name)
-        ):
+        if len(transforms) != 1:
             return None
         example = lessons.by_transform[0].example
         if not example.arguments:
@@ -161,13 +156,18 @@ class Expression:
 
     def without_contrast(self) -> Expression:
         """Once the columns are laid out, ``C()`` needs no contrast, which may not be savable."""
-        root = ast.parse(self.code, mode="eval").body
-        if not (isinstance(root, ast.Call) and getattr(root.func, "id", "") == "C"):
+        call = self._call_of(["C"])
+        if call is None or "C" in self.names:
             return self
-        if not root.args or "C" in self.names:
-            return self
-        bare = replace(self, code=ast.unparse(ast.Call(root.func, root.args[:1], [])))
+        bare = replace(self, code=ast.unparse(ast.Call(call.func, call.args[:1], [])))
         return replace(bare, names={x: y for x, y in self.names.items() if x in bare._used_names})
+
+    def _call_of(self, functions: Collection[str]) -> ast.Call | None:
+        """The whole code, if it calls one of these functions with a positional argument."""
+        root = ast.parse(self.code, mode="eval").body
+        if isinstance(root, ast.Call) and getattr(root.func, "id", "") in functions and root.args:
+            return root
+        return None
 
     def _scope(self) -> dict[str, object]:
         own = {x: y.resolve() if isinstance(y, Reference) else y for x, y in self.names.items()}
@@ -205,11 +205,8 @@ class Expression:
             with np.errstate(all="ignore"):
                 yield
         except Exception as error:
-            for key in self.columns:
-                if (
-                    table is not None
-                    and key not in table.arrays
-                    and kind_of(table.series(key)) == "text"
-                ):
-                    reject_disguised(table.factorized(key).counts(), key, table.series(key))
+            if table is not None:
+                for key in self.columns:
+                    if key not in table.arrays and kind_of(table.series(key)) == "text":
+                        reject_disguised(table.factorized(key).counts(), key, table.series(key))
             raise ValueError(f"The term {self.text} could not be computed: {error}") from error

@@ -35,13 +35,11 @@ class Categories:
 
 def _categories(data: UserData, contrast: UserData = None, levels: UserData = None) -> Categories:
     known = data if isinstance(data, Categories) else Categories(pd.Series(data))
-    return replace(
-        known,
-        contrast=known.contrast if contrast is None else contrast,
-        levels=known.levels
-        if levels is None
-        else tuple(pd.Index(list(levels), tupleize_cols=False).tolist()),
-    )
+    if contrast is not None:
+        known = replace(known, contrast=contrast)
+    if levels is not None:
+        known = replace(known, levels=tuple(pd.Index(list(levels), tupleize_cols=False).tolist()))
+    return known
 
 
 def as_categories(values: UserData) -> Categories | None:
@@ -91,9 +89,9 @@ def _ifelse(test: UserData, yes: UserData, no: UserData) -> UserData:
         branches = [x.astype(object) for x in branches]
     chosen = np.where(truth.to_numpy(bool, na_value=False), *branches)
     values = pd.Series(chosen, getattr(test, "index", None))
-    return (
-        values.mask(truth.isna()).infer_objects() if truth.isna().any() else values.infer_objects()
-    )
+    if truth.isna().any():
+        values = values.mask(truth.isna())
+    return values.infer_objects()
 
 
 def _extreme(
@@ -111,7 +109,7 @@ def _round(x: UserData, digits: int = 0) -> UserData:
 
 
 def _of_one_argument(ufunc: np.ufunc) -> Callable[[UserData], UserData]:
-    """NumPy would overwrite a second one."""
+    """NumPy would take a second argument as the place for its output, and overwrite it."""
     return lambda x: ufunc(counted(x))
 
 

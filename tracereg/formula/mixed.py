@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tracereg.arguments import check_size, listing
+from tracereg.core.families.distribution import COUNTS
 from tracereg.data.families import Families, Named
 from tracereg.data.rows import MemoryRows
 from tracereg.data.table import Table
@@ -167,8 +168,8 @@ class Mixture:
         """A table of the user's shape, such as the weights, in the shape of the coded one."""
         if table is None:
             return None
-        if np.shape(table) != (len(index), len(self.columns)):
-            shape = len(index), len(self.columns)
+        shape = len(index), len(self.columns)
+        if np.shape(table) != shape:
             raise ValueError(f"{name} must have the table's shape {shape}, not {np.shape(table)}.")
         if not isinstance(table, pd.DataFrame):
             return np.repeat(table, self.widths, axis=1)
@@ -212,7 +213,7 @@ def _levelled(column: pd.Series, start: int, family: str, is_own_family: bool) -
     has_levels = kind in ("text", "category", "boolean") or family == "categorical"
     if not (has_levels and counts) or kind in ("date", "complex"):
         return None
-    if family in ("poisson", "negbin") and is_own_family:
+    if family in COUNTS and is_own_family:
         return None
     if kind == "text" and family != "categorical" and not _are_codes(list(counts)):
         reject_disguised(counts, column.name, column, may_be_category=False)
@@ -223,9 +224,8 @@ def _levelled(column: pd.Series, start: int, family: str, is_own_family: bool) -
     is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
     order = map(as_level, column.cat.categories.tolist()) if is_categorical else in_order(counts)
     levels = [level for level in dict.fromkeys(order) if level in counts]
-    has_family = family == "ordinal" or (
-        family == "binomial" and (len(levels) == 2 or is_own_family)
-    )
+    is_binomial = family == "binomial" and (len(levels) == 2 or is_own_family)
+    has_family = is_binomial or family == "ordinal"
     if family == "ordinal":
         reject_unordered(column, column.name)
     is_ordered = has_family or (is_categorical and column.cat.ordered and family != "categorical")

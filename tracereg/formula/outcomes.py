@@ -22,29 +22,24 @@ def check_outcomes(
     distribution: Distribution, rows: Rows, labels: pd.Index, design: Design
 ) -> bool:
     """Also says whether a binomial variable holds shares, and not just 0 and 1."""
-    extremes = rows.reduce(partial(_extremes, len(distribution.names)), _greater)
+    extremes = rows.reduce(partial(_extremes, len(distribution.names)), np.fmax)
     _check_values(distribution, extremes, labels, design)
     return bool(np.any(~np.isnan(extremes[2]) & distribution.are("binomial")))
 
 
 def _extremes(count: int, block: Block) -> Array:
-    """For each variable: less its least value, its greatest, and one that is not whole, or NaN."""
+    """For each variable: minus its least value, its greatest, and any that is not whole."""
     extremes = np.full((3, count), np.nan)
     for rows in chunks(len(block), block.response.width):
         values = block.response.read(rows)
         is_broken = np.abs(values - np.rint(values)) > _ROUNDING * np.maximum(np.abs(values), 1)
-        for found, own in zip(
-            extremes, [-values, values, np.where(is_broken, values, np.nan)], strict=True
-        ):
+        broken = np.where(is_broken, values, np.nan)
+        for found, own in zip(extremes, [-values, values, broken], strict=True):
             if block.row is None:
                 np.fmax(found, np.fmax.reduce(own, axis=0), out=found)
             else:
                 np.fmax.at(found, block.column_codes[rows], own[:, 0])
     return extremes
-
-
-def _greater(first: Array, second: Array) -> Array:
-    return np.fmax(first, second)
 
 
 def _check_values(

@@ -21,7 +21,7 @@ from tracereg.formula.expression import Expression
 from tracereg.formula.functions import FUNCTIONS
 from tracereg.formula.lags import LagReader
 from tracereg.formula.namespace import Namespace
-from tracereg.formula.tokens import Token, call, closing, present, scan, split
+from tracereg.formula.tokens import Token, call, closing, is_bracketed, present, scan, split
 from tracereg.formula.transforms import TRANSFORMS
 from tracereg.formula.translation import patsy_name, translate
 
@@ -62,6 +62,11 @@ class Formula:
     @property
     def outside_lowrank(self) -> list[Term]:
         return _in_order([*self.condition, *self.terms])
+
+    @property
+    def on_right_side(self) -> list[str]:
+        """The variables of all terms, whatever their role."""
+        return variables_of(chain(self.terms, self.condition, *self.lowrank))
 
     def columns(self, variables: Iterable[str]) -> set[str]:
         """The columns that these variables read."""
@@ -115,8 +120,7 @@ class _Parser:
     def read_responses(self, tokens: list[Token]) -> None:
         self.formula.responses = list(dict.fromkeys(self._responses(tokens)))
         self.reserved |= self.formula.columns(self.formula.responses)
-        written = {token.text for token in tokens}
-        self.table.reject_unnamed(self.formula.columns(self.formula.responses) - written)
+        self._reject_unnamed(self.formula.responses, tokens)
 
     def _responses(self, tokens: list[Token]) -> list[str]:
         responses: list[str] = []
@@ -129,8 +133,8 @@ class _Parser:
                     f"For arithmetic write I({written})."
                 )
             if name == "cbind":
-                responses += [key for _, each in split(inside, ",") for key in self._bound(each)]
-            elif summand[0].is_symbol("(") and closing(summand, 0) == len(summand) - 1:
+                responses += self._bound(inside)
+            elif is_bracketed(summand):
                 responses += self._responses(summand[1:-1])
             elif summand[0].is_symbol("."):
                 raise ValueError("'.' belongs on the right side. Choose responses with cols().")
@@ -139,8 +143,8 @@ class _Parser:
         return responses
 
     def _bound(self, tokens: list[Token]) -> list[str]:
-        """An argument of cbind, in which operators are arithmetic, as in R."""
-        return self._variables(present(tokens))
+        """The arguments of cbind, in which operators are arithmetic, as in R."""
+        return [key for _, each in split(tokens, ",") for key in self._variables(present(each))]
 
     def read_right_side(self, tokens: list[Token]) -> None:
         self.on_right_side = True
@@ -158,7 +162,7 @@ class _Parser:
                 self._read_special(name, present(inside))
         self._read_lowrank(deferred, ordinary)
         self.formula.terms = self._sum(ordinary, sets_intercept=True)
-        self._reject_unnamed(tokens)
+        self._reject_unnamed(self.formula.on_right_side, tokens)
         self._reject_responses_on_the_right()
 
     def _read_special(self, name: str, inside: list[Token]) -> None:
@@ -194,16 +198,14 @@ class _Parser:
         for terms in self.formula.lowrank:
             self.reserved |= self.formula.columns(variables_of(terms))
 
-    def _reject_unnamed(self, tokens: list[Token]) -> None:
-        """Unless the formula spells it."""
+    def _reject_unnamed(self, variables: list[str], tokens: list[Token]) -> None:
+        """A column that had no header is used only if the formula spells it out."""
         written = {token.text for token in tokens}
-        formula = self.formula
-        terms = chain(formula.terms, formula.condition, *formula.lowrank)
-        self.table.reject_unnamed(formula.columns(variables_of(terms)) - written)
+        self.table.reject_unnamed(self.formula.columns(variables) - written)
 
     def _reject_responses_on_the_right(self) -> None:
         formula = self.formula
-        right = variables_of(chain(formula.terms, formula.condition, *formula.lowrank))
+        right = formula.on_right_side
         # A baseline may stand on both sides, as in I(after - before) ~ before.
         alone = {
             read.columns[0]
@@ -326,6 +328,7 @@ class _Parser:
         """The tokens with one in place of any block of columns, and those columns."""
         done = []
         blocks = set()
+        named = {**self.frames, **self.blocks}
         position = 0
         while position < len(tokens):
             token = tokens[position]
@@ -335,8 +338,8 @@ class _Parser:
                 end = closing(tokens, position + 1)
                 blocks.add(tuple(dict.fromkeys(self._block(tokens[position : end + 1]))))
                 token = Token("block", "", token.start, tokens[end].end)
-            elif token.kind == "name" and token.text in {**self.frames, **self.blocks}:
-                blocks.add(tuple({**self.frames, **self.blocks}[token.text]))
+            elif token.kind == "name" and token.text in named:
+                blocks.add(tuple(named[token.text]))
                 token = token._replace(kind="block")
             done.append(token)
             position = end + 1
@@ -348,7 +351,7 @@ class _Parser:
         name, inside = call(tokens)
         if name == "cols":
             return self.matching(tokens)
-        keys = [key for _, each in split(inside, ",") for key in self._bound(each)]
+        keys = self._bound(inside)
         if self.formula.expressions.keys() & set(keys):
             raise ValueError("Inside a function, cbind() takes only columns.")
         return keys

@@ -142,6 +142,11 @@ def closing(tokens: list[Token], opening: int) -> int:
     raise ValueError("The formula's brackets do not match.")
 
 
+def is_bracketed(tokens: list[Token]) -> bool:
+    """Whether one pair of round brackets holds all the others."""
+    return tokens[0].is_symbol("(") and closing(tokens, 0) == len(tokens) - 1
+
+
 class FunctionCall(NamedTuple):
     name: str
     inside: list[Token]
@@ -149,8 +154,7 @@ class FunctionCall(NamedTuple):
 
 def call(tokens: list[Token]) -> FunctionCall:
     """The name and the inside of ``name(...)``, or no name if the tokens are anything else."""
-    is_call = len(tokens) > 2 and tokens[0].kind == "name" and tokens[1].is_symbol("(")
-    if is_call and closing(tokens, 1) == len(tokens) - 1:
+    if len(tokens) > 2 and tokens[0].kind == "name" and is_bracketed(tokens[1:]):
         return FunctionCall(tokens[0].text, tokens[2:-1])
     return FunctionCall("", tokens)
 

@@ -21,6 +21,8 @@ from tracereg.formula.transforms import TRANSFORMS
 # R's %% and its like bind more tightly than * and /, and less tightly than a sign or a power.
 _SPECIAL = ("%%", "%/%", "%in%")
 _TIGHT = ("^", "**", ".")
+# These look like functions, but are part of the formula's own syntax.
+_READ_BY_PARSER = ("Condition", "cbind", "cols", "lag", "offset", "lowrank", "treated")
 
 
 def translate(
@@ -132,17 +134,7 @@ def _reject_rows(name: str, value: object, table: Table) -> None:
 
 def _check_builtin(name: str, is_called: bool, table: Table) -> None:
     if is_called and not hasattr(builtins, name):
-        known = [
-            *FUNCTIONS,
-            *TRANSFORMS,
-            "Condition",
-            "cbind",
-            "cols",
-            "lag",
-            "offset",
-            "lowrank",
-            "treated",
-        ]
+        known = [*FUNCTIONS, *TRANSFORMS, *_READ_BY_PARSER]
         if name in known:
             raise ValueError(f"{name}() cannot stand inside another function or an interaction.")
         raise ValueError(

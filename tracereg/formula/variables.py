@@ -28,9 +28,8 @@ class Variable:
     @classmethod
     def read(cls, name: str, table: Table, expression: Expression | None) -> Variable:
         if expression is None:
-            return cls(
-                name, table.array(name) if name in table.arrays else table.series(name), table
-            )
+            given = table.array(name) if name in table.arrays else table.series(name)
+            return cls(name, given, table)
         values = expression.evaluate(table)
         declared = as_categories(values)
         values = declared.values if declared else values
