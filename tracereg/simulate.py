@@ -109,9 +109,8 @@ def complete_design(
     size = (n, *shape)
     X = rng.standard_normal(size) if entries == "gaussian" else rng.choice([-1.0, 1.0], size)
     y = np.tensordot(X, truth) + noise
-    return Simulation(
-        "complete_design", y, X, truth, 1.0, _distance(np.tensordot(y, X, 1) / n, truth)
-    )
+    noise_level = _distance(np.tensordot(y, X, 1) / n, truth)
+    return Simulation("complete_design", y, X, truth, 1.0, noise_level)
 
 
 def column_masks(
@@ -129,9 +128,8 @@ def column_masks(
     ``strength``, ``sqrt(m2)``, gives each component a variance of 1 in the response.
     """
     mu = float(np.sqrt(_checked(shape)[1]))
-    rng, truth, noise = _start(
-        n, shape, rank, mu if strength is None else strength, sigma, random_state
-    )
+    strength = mu if strength is None else strength
+    rng, truth, noise = _start(n, shape, rank, strength, sigma, random_state)
     check_size(n, shape[0], "The predictors", "Lower n.")
     X = rng.standard_normal((n, shape[0]))
     task = rng.integers(shape[1], size=n)
@@ -155,9 +153,8 @@ def completion(
     ``column``. The default ``strength``, ``sqrt(m1 * m2)``, gives each component a variance of 1.
     """
     mu = float(np.sqrt(np.prod(_checked(shape))))
-    rng, truth, noise = _start(
-        n, shape, rank, mu if strength is None else strength, sigma, random_state
-    )
+    strength = mu if strength is None else strength
+    rng, truth, noise = _start(n, shape, rank, strength, sigma, random_state)
     cells = rng.integers(truth.size, size=n)
     y = truth.ravel()[cells] + noise
     sums = np.bincount(cells, y, truth.size).reshape(shape)
@@ -205,9 +202,8 @@ def diagonal(
     truth[support, support] = strength * rng.choice([-1.0, 1.0], rank)
     X = rng.standard_normal((n, size))
     y = X @ truth.diagonal() + noise
-    return Simulation(
-        "diagonal", y, X, truth, 1.0, float(np.abs(y @ X / n - truth.diagonal()).max())
-    )
+    noise_level = float(np.abs(y @ X / n - truth.diagonal()).max())
+    return Simulation("diagonal", y, X, truth, 1.0, noise_level)
 
 
 def _checked(shape: tuple[int, int]) -> tuple[int, int]:

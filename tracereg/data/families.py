@@ -68,7 +68,8 @@ class Families:
             return list(map(_named, self.given))
         keys = list(map(key_of, labels))
         named = {key_of(label): _named(family) for label, family in self.given.items()}
-        for key in sorted(named.keys() - set(keys)):
+        if unknown := named.keys() - set(keys):
+            key = min(unknown)
             raise ValueError(
                 f"family names {key!r}, but the responses are {listing(map(repr, keys))}."
                 f"{suggestion(key, keys[:5000])}"

@@ -235,9 +235,8 @@ def _evidence(counts: Mapping[Hashable, int], column: pd.Series | None) -> str:
             f"all its values are numbers in quotes or with padding, such as {next(iter(counts))!r}"
         )
     found = f"written like {odd!r}" if odd in numeric else f"first other value: {odd!r}"
-    if column is not None and (
-        rows := column.index[trimmed(column).isin([odd]).to_numpy()].tolist()
-    ):
+    rows = [] if column is None else column.index[trimmed(column).isin([odd]).to_numpy()].tolist()
+    if rows:
         found += f", row {rows[0]!r}"
     return f"{amount} ({found})"
 

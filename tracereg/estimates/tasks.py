@@ -141,9 +141,8 @@ class TaskDetail:
         # The mean slopes are not among the coefficients. They err as an average over the tasks.
         covariates = slice(int(block.intercept), None)
         centred = shared[:, covariates] - self.levels.centre[block.predictors.width :]
-        of_covariates = np.einsum(
-            "ni,ni->n", centred @ coefficients.cov[covariates, covariates], centred
-        )
+        cov = coefficients.cov[covariates, covariates]
+        of_covariates = np.einsum("ni,ni->n", centred @ cov, centred)
         return row_squares(own) * (1 + 1 / len(self.counts)) + of_covariates
 
     def intercept_variances(self, matrix: Factors) -> Array | None:

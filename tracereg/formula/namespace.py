@@ -20,9 +20,9 @@ from tracereg.data.table import Table
 Namespace: TypeAlias = Mapping[str, object]
 
 
-def caller_namespace(depth: int = 1) -> Namespace:
-    """The names visible ``depth`` calls above the function that calls this one."""
-    namespace: Namespace = patsy.EvalEnvironment.capture(depth + 1).namespace
+def caller_namespace() -> Namespace:
+    """The names that are visible where the function that calls this one was itself called."""
+    namespace: Namespace = patsy.EvalEnvironment.capture(2).namespace
     return namespace
 
 

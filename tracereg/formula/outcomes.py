@@ -22,7 +22,7 @@ def check_outcomes(
     distribution: Distribution, rows: Rows, labels: pd.Index, design: Design
 ) -> bool:
     """Also says whether a binomial variable holds shares, and not just 0 and 1."""
-    extremes = rows.reduce(partial(_extremes, len(distribution.names)), np.fmax)
+    extremes: Array = rows.reduce(partial(_extremes, len(distribution.names)), np.fmax)
     _check_values(distribution, extremes, labels, design)
     return bool(np.any(~np.isnan(extremes[2]) & distribution.are("binomial")))
 

@@ -90,9 +90,10 @@ def axes_of(
     loadings = loadings[:, is_real]
     constrained = min(loadings.shape[1], count)
     if constrained < count:
-        left, values = left_singular(weighted(residuals, block.weights))
+        left_over = weighted(residuals, block.weights)
+        left, values = left_singular(left_over)
         left = left[:, values**2 - shift > NEGLIGIBLE_EIGENVALUE * total * df][:, :count]
-        further = weighted(residuals, block.weights).T @ left
+        further = left_over.T @ left
         signs = component_signs(further)
         unweighted = weighted(left * signs, None if block.weights is None else 1 / block.weights)
         fitted = np.hstack([fitted, unweighted])

@@ -54,10 +54,8 @@ class Predictive:
     @property
     def of_mean(self) -> Array:
         """The variance of each mean, by the delta method."""
-        slopes = (self._means(self.links + _NUDGE) - self._means(self.links - _NUDGE)) / (
-            2 * _NUDGE
-        )
-        return slopes**2 * self.variances
+        rise = self._means(self.links + _NUDGE) - self._means(self.links - _NUDGE)
+        return (rise / (2 * _NUDGE)) ** 2 * self.variances
 
     @property
     def of_noise(self) -> Array:

@@ -68,7 +68,8 @@ def of_columns(families: Families, design: Design, block: Block) -> Distribution
     # With one family for all, the numeric columns are on one scale, as ratings are.
     others = [x for x, family in enumerate(named) if family.name == "ordinal" and x not in scores]
     values = block.response.array()[:, 0]
-    for shared in [[x] for x in others] if families.differ else [others] * bool(others):
+    on_one_scale = [others] if others and not families.differ else [[x] for x in others]
+    for shared in on_one_scale:
         scores |= dict.fromkeys(shared, np.unique(values[np.isin(block.column_codes, shared)]))
     if 0 in scores:
         scores[len(named)] = scores[0]

@@ -76,10 +76,10 @@ def covariance(name: str, value: UserData, labels: pd.Index) -> Array | None:
     if cov.shape not in ((size,), (size, size)):
         raise ValueError(f"{name} must have shape ({size}, {size}) or ({size},), not {cov.shape}.")
     is_valid = np.isfinite(cov).all() and np.abs(cov - cov.T).max() <= 1e-8 * np.abs(cov).max()
-    if (
-        not is_valid
-        or (cov if cov.ndim == 1 else np.linalg.eigvalsh(cov)).min() <= 1e-14 * cov.max()
-    ):
+    if is_valid:
+        eigenvalues = cov if cov.ndim == 1 else np.linalg.eigvalsh(cov)
+        is_valid = eigenvalues.min() > 1e-14 * cov.max()
+    if not is_valid:
         raise ValueError(f"{name} must be symmetric and positive definite.")
     return cov
 

@@ -86,7 +86,10 @@ def dbrda(
     written = formula
     left = formula.partition("~")[0].strip()
     if is_metric and _are_distances(named := namespace.get(left), count):
-        distance, is_metric, formula, left = named, False, formula[formula.find("~") :], ""
+        distance = named
+        is_metric = False
+        formula = formula[formula.find("~") :]
+        left = ""
     if not (left or is_metric):  # The reader needs some response to count the rows by.
         namespace = ChainMap({"_no_response": np.zeros((count, 1))}, namespace)  # type: ignore[arg-type]
         formula = "_no_response " + formula
@@ -103,8 +106,8 @@ def dbrda(
         distances = _given(distance, rows)
     _check_distances(distances, rows.index)
     if left:
-        rows = replace(rows, values=values - values.mean(axis=0))
-        rows = replace(rows, column_labels=design.names("response"))
+        centred = values - values.mean(axis=0)
+        rows = replace(rows, values=centred, column_labels=design.names("response"))
     found = principal_coordinates(distances, metric)
     labels = pd.Index(numbered("PCo", found.response.shape[1]))
     return _model(replace(design, formula=written), rows, found, labels)
@@ -167,8 +170,8 @@ def _check_distances(distances: Array, index: pd.Index) -> None:
             "species, drop them."
         )
     slack = 1e-8 * distances.max()
-    is_even = np.abs(distances - distances.T).max() <= slack
-    if not is_even or distances.min() < -slack or distances.diagonal().max() > slack:
+    is_symmetric = np.abs(distances - distances.T).max() <= slack
+    if not is_symmetric or distances.min() < -slack or distances.diagonal().max() > slack:
         raise ValueError(
             "Distances must be symmetric and not negative, with a diagonal of 0. Turn "
             "similarities s into 1 - s."

@@ -97,9 +97,8 @@ def _typical(values: Array) -> str:
 def pearson_ratio(fit: FamilyFit, options: Options, used: slice, df_resid: float) -> float:
     """Of the variables whose variance was held at the Poisson's or the binomial's; else NaN."""
     distribution = fit.distribution
-    could_vary = distribution.are("poisson") | (
-        distribution.are("binomial") & distribution.has_trials
-    )
+    with_trials = distribution.are("binomial") & distribution.has_trials
+    could_vary = distribution.are("poisson") | with_trials
     is_held = (could_vary & ~are_learned(distribution, options))[used]
     if not (is_held.any() and df_resid > 0):
         return np.nan

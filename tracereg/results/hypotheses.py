@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -50,7 +51,7 @@ def _whitening(projection: Projection, what: str) -> Scaling:
 
 
 def _classical_table(
-    results: RegressionResults, effects: dict[str, Array], df_resid: int, test: str, of: str
+    results: RegressionResults, effects: Mapping[str, Array], df_resid: int, test: str, of: str
 ) -> pd.DataFrame:
     """Normal theory, for the whitened responses' coordinates in each hypothesis."""
     check_choice("test", test, TESTS)

@@ -253,9 +253,8 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
         ranges = np.percentile(table, [0, 50, 100], axis=1).T
         if self.estimate.detail.effects_root is not None:
             header.append("Std. dev.")
-            ranges = np.column_stack(
-                [ranges, self.variance_components["std_dev"].iloc[: len(table)]]
-            )
+            deviations = self.variance_components["std_dev"].iloc[: len(table)]
+            ranges = np.column_stack([ranges, deviations])
         rows = [
             [str(name), *map(number, row)] for name, row in zip(table.index, ranges, strict=True)
         ]

@@ -148,12 +148,8 @@ def _selected(results: RegressionResults) -> Iterator[Line]:
 def _by_response(results: RegressionResults) -> Iterator[Line]:
     shares = results.estimate.detail.shares.by_response
     names = results.design.names("response")
-    if (
-        not results.rank
-        or len(shares) < 2
-        or np.isnan(shares).all()
-        or results.design.geometry.metric
-    ):
+    has_range = len(shares) > 1 and not np.isnan(shares).all()
+    if not (results.rank and has_range) or results.design.geometry.metric:
         return
     low, high = (
         f"{shares[position]:.2f} ({shorten(str(names[int(position)]), 12)})"

@@ -101,11 +101,8 @@ def _spectrum(selection: Selection, share_label: str) -> Section:
 
 def method_lines(results: Results[D, Labelled]) -> list[Line]:
     """For the models that have two methods."""
-    steps = (
-        f", {results.iterations:,} iteration{'s' * (results.iterations > 1)}"
-        if results.iterations
-        else ""
-    )
+    count = results.iterations
+    steps = f", {count:,} iteration{'s' * (count > 1)}" if count else ""
     return [Line("Method", results.method + steps)]
 
 

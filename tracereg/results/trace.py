@@ -95,9 +95,8 @@ class TraceResults(Results[TraceDetail, pd.Series]):
             new = diagonals(new)
         elif isinstance(new, np.ndarray) and new.shape == shape:
             new = new[None]
-        rows = read_new(self.design, new, {"covariates": Given("exog", exog)}).in_memory(
-            "predict()"
-        )
+        read = read_new(self.design, new, {"covariates": Given("exog", exog)})
+        rows = read.in_memory("predict()")
         if not self._is_diagonal and rows.block.shape != shape:
             if not len(rows):  # No matrix was left to take the shape from.
                 predictors = Columns.of(np.empty((0, shape[0] * shape[1])))

@@ -30,7 +30,10 @@ _USUAL_ALPHA = 10.0
 
 
 def are_learned(distribution: Distribution, options: Options) -> Mask:
-    """Whose dispersions are. Maximum likelihood, and ``sigma=1``, keep a family's own variance."""
+    """The variables whose dispersions are estimated.
+
+    Maximum likelihood, and ``sigma=1``, keep the Poisson's and the binomial's own variance.
+    """
     free = ["gaussian", "negbin"]
     if options.shrinks and options.sigma is None:
         free += ["poisson"] + ["binomial"] * distribution.has_trials
@@ -43,12 +46,9 @@ def with_first_dispersions(
     """By moments, as if there were no signal. Only a likelihood can show more than α = 1."""
     means = totals.means
     variances = totals.variances - (means - totals.origin) ** 2
-    of_counts = np.clip(divide_or_zero(variances - means, means**2), 0, 1) * distribution.are(
-        *COUNTS
-    )
-    first = np.where(
-        distribution.are("gaussian"), totals.variances / distribution.units**2, of_counts
-    )
+    alphas = np.clip(divide_or_zero(variances - means, means**2), 0, 1)
+    of_gaussians = totals.variances / distribution.units**2
+    first = np.where(distribution.are("gaussian"), of_gaussians, alphas * distribution.are(*COUNTS))
     is_learned = are_learned(distribution, options)
     return replace(distribution, dispersions=np.where(is_learned, first, distribution.dispersions))
 

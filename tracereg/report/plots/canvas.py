@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
 
-KEPT, DROPPED, ACCENT = "#1f5fa8", "#9a9a9a", "#c8442c"
+KEPT = "#1f5fa8"
+DROPPED = "#9a9a9a"
+ACCENT = "#c8442c"
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#000000", "#8c6d31")
 MAX_TICKS = 30
 

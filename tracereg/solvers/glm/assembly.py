@@ -52,6 +52,7 @@ def fit(rows: Rows, options: Options) -> Estimate[RegressionDetail]:
     params = space.coordinates.of_params() @ point.coefficients.T
     weights = space.coordinates.transform[:, projection.covariate_rank :] @ components.right
     correlations = predictor_correlations(projection, weights[layout.covariates :])
+    varying = int(np.count_nonzero(projection.deviations)) or 1
     detail = RegressionDetail(
         centre=space.coordinates.centre,
         level=point.coefficients[:, : layout.intercept].sum(axis=1),
@@ -69,8 +70,7 @@ def fit(rows: Rows, options: Options) -> Estimate[RegressionDetail]:
             by_covariates=by_covariates,
             by_response=by_response,
             of_responses=parts * (np.nanmean(by_response) if np.isfinite(by_response).any() else 0),
-            of_predictors=row_squares(correlations.T)
-            / max(np.count_nonzero(projection.deviations), 1),
+            of_predictors=row_squares(correlations.T) / varying,
             deviations=np.repeat(problem.link_units, problem.family.link_counts),
         ),
         covariance=None,

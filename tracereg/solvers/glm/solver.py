@@ -24,7 +24,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracereg.arguments import check_size
-from tracereg.core.closed_form import given_by
+from tracereg.core.closed_form import Choice, given_by
 from tracereg.core.estimate import Selection
 from tracereg.core.families.totals import Totals
 from tracereg.core.options import Options
@@ -210,14 +210,8 @@ def solve(rows: Rows, options: Options) -> Solution:
         # The others are shrunk to less than their own error, and change no prediction.
         rank = int(np.sum(svd(pilot.metric.of_slopes(fit.slopes.dense())).values > 1))
         chosen_by = "shrinkage"
-    selection = Selection(
-        rank=rank,
-        chosen_by=chosen_by,
-        threshold=np.nan,
-        singular_values=pilot.values,
-        noise_level=pilot.noise_level,
-        figures={"pvalue": tested.pvalues},
-    )
+    choice = Choice(rank, figures={"pvalue": tested.pvalues})
+    selection = choice.selection(chosen_by, pilot.values, pilot.noise_level)
     errors, df = errors_of(problem, fit, options.cov_type, tested.doubt)
     return Solution(problem, fit, pilot.metric, selection, errors, df)
 

@@ -163,11 +163,8 @@ class GaussNewton:
 
     @property
     def tolerance(self) -> float:
-        default = (
-            _TOLERANCE_PER_ENTRY * self._entries_per_component
-            if self.shrink
-            else _LEAST_SQUARES_TOLERANCE
-        )
+        shrunk = _TOLERANCE_PER_ENTRY * self._entries_per_component
+        default = shrunk if self.shrink else _LEAST_SQUARES_TOLERANCE
         return default * relative_tolerance(self.options)
 
     @property

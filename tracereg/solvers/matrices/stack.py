@@ -97,10 +97,8 @@ class Stack:
 
     def gradient(self, resid: Array) -> Array:
         """The sums of the matrices times (..., n) residuals, which must be partialled already."""
-        X = self.X
-        return (
-            _sum_over_rows(X, lambda rows: np.tensordot(resid[..., rows], X[rows], 1)) / self.units
-        )
+        sums = _sum_over_rows(self.X, lambda rows: np.tensordot(resid[..., rows], self.X[rows], 1))
+        return sums / self.units
 
     def coordinate_units(self, rank: int) -> Array:
         """What a unit of each entry of two factors is in the user's units."""

@@ -138,9 +138,8 @@ def findings(sums: Sums, responses: float, margin: float = 1.0) -> Findings:
 def _unequal(sums: Sums, responses: float, least: float) -> float:
     present = sums.influence_squares > 0
     ratios = sums.sandwich[present] / sums.influence[present, None]
-    df = np.outer(
-        sums.influence[present] ** 2 / sums.influence_squares[present], np.ones(ratios.shape[1])
-    )
+    effective_rows = sums.influence[present] ** 2 / sums.influence_squares[present]
+    df = np.outer(effective_rows, np.ones(ratios.shape[1]))
     df[:, -1] *= responses
     matters = (ratios > least) | (ratios < 1 / least)
     # The cube root of a chi-square is close to normal (Wilson and Hilferty).

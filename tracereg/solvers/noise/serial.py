@@ -93,7 +93,7 @@ class Predecessors(NamedTuple):
     earlier_roots: Array
 
     def constants(self, rho: float) -> Array:
-        """c."""
+        """The c of the filter, kept away from 0."""
         constants = self.roots - rho * self.earlier_roots
         least = _LEAST_CONSTANT * self.roots
         return np.where(np.abs(constants) < least, least, constants)
@@ -173,9 +173,8 @@ def unfiltered(noise: Array, block: Block, options: Options) -> Array:
     """The serial noise that the filter would turn into this."""
     order = _order(block)
     before = predecessors(block, options, {})
-    innovations = (
-        noise * np.where(before.starts, before.roots, before.constants(options.serial))[:, None]
-    )
+    scales = np.where(before.starts, before.roots, before.constants(options.serial))
+    innovations = noise * scales[:, None]
     below_diagonal = np.r_[-options.serial * ~before.starts[order[1:]], 0]
     weighted = solve_banded((1, 0), [np.ones(len(block)), below_diagonal], innovations[order])
     return weighted[np.argsort(order)] / before.roots[:, None]

@@ -71,9 +71,8 @@ def stretches(block: Block, asked: Working, part: slice = slice(None)) -> Iterat
         rows = some if order is None else order[some]
         values = columns.read(some) if order is None else columns.take(order[some]).dense()
         weights = np.ones(len(values)) if asked.weights is None else asked.weights[rows]
-        yield Stretch(
-            values, weights, _follows(block, np.arange(some.start, some.stop), some.start)
-        )
+        follows = _follows(block, np.arange(some.start, some.stop), before=some.start)
+        yield Stretch(values, weights, follows)
 
 
 def sum_over_stretches(job: Callable[[Stretch], T], none: T, block: Block, asked: Working) -> T:

@@ -18,10 +18,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from tracereg.linalg.arrays import Array, Mask
-from tracereg.solvers.selection.evidence import (
-    LEAST_RESIDUAL,
-    LOG_ODDS_AGAINST,
-)
+from tracereg.solvers.selection.evidence import LEAST_RESIDUAL, LOG_ODDS_AGAINST
 from tracereg.solvers.selection.subset import Candidates, Subset, candidates
 
 # So many steps may fail to improve on the best set, if they stay within this much of its score.
@@ -122,9 +119,10 @@ def inclusion(subset: Subset, allowed: Mask, doubt: float) -> Array:
 
     A chosen term shares its place with no term, and with the rivals that could take it.
     """
+    chance_of_any = expit(subset.score - doubt - LOG_ODDS_AGAINST)
     if subset.stages:
         absent = np.prod([1 - inclusion(stage, allowed, 0.0) for stage in subset.stages], axis=0)
-        return np.asarray((1 - absent) * expit(subset.score - doubt - LOG_ODDS_AGAINST))
+        return np.asarray((1 - absent) * chance_of_any)
     allowed = allowed & subset.data.usable
     absent = np.ones(len(allowed))
     if not subset.terms:
@@ -138,4 +136,4 @@ def inclusion(subset: Subset, allowed: Mask, doubt: float) -> Array:
         empty = without.score if without.terms else -np.inf
         shares = softmax(np.r_[subset.score, rivals.scores, empty])
         absent[np.r_[term, rivals.terms]] *= 1 - shares[:-1]
-    return (1 - absent) * expit(subset.score - doubt - LOG_ODDS_AGAINST)
+    return (1 - absent) * chance_of_any

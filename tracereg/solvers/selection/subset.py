@@ -130,11 +130,12 @@ class Subset:
             dual = np.zeros(coordinates.shape)
             dual[is_used] = np.linalg.inv(coordinates[is_used]).T
             return _orthonormal(dual)
+        own = coordinates.copy()
         for number in range(len(positions)):
-            others = np.delete(self.loadings.T[positions] * (positions >= 0)[..., None], number, 0)
+            others = np.delete(coordinates, number, 0)
             span = _orthonormal(others.reshape(1, -1, len(self.basis)))[0]
-            coordinates[number] -= coordinates[number] @ span.T @ span
-        return _orthonormal(coordinates)
+            own[number] -= own[number] @ span.T @ span
+        return _orthonormal(own)
 
     def evidence(self, inflation: float = 1.0) -> Evidence:
         squares = squared_correlations(self.fitted[None])
@@ -188,13 +189,13 @@ class Subset:
         fitted = np.concatenate([kept, added @ data.responses[:, : self.axes]], axis=1)
         return self._moves(terms, fitted, added.any(axis=2).sum(axis=1), step=1)
 
-    def removals(self, count: int = _MOVES) -> Moves:
+    def removals(self) -> Moves:
         """Of the terms that seem to do least."""
         own = self.own_directions
         lost = own @ self.fitted
         widths = own.any(axis=2).sum(axis=1)
         squares = np.sum((lost @ self.whitening[:, : max(self.rank, 1)]) ** 2, axis=(1, 2))
-        least = np.argsort(squares / np.maximum(widths, 1), kind="stable")[:count]
+        least = np.argsort(squares / np.maximum(widths, 1), kind="stable")[:_MOVES]
         fitted = self.fitted - np.swapaxes(own[least], 1, 2) @ lost[least]
         return self._moves(np.array(self.terms)[least], fitted, -widths[least], step=-1)
 

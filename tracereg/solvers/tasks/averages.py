@@ -66,9 +66,8 @@ class Errors(NamedTuple):
         # What a task's scores do not take up makes it seem noisier, which flattens the likelihood.
         unabsorbed = gradients - np.einsum("tk,tkj->tj", of_columns @ loadings, gains @ basis)
         flattening = 2 * (unabsorbed.T / (fit.noise_df + moments.dof)) @ unabsorbed @ inverse
-        flattening *= _MOST_FLATTENING / max(
-            np.linalg.eigvals(flattening).real.max(initial=0), _MOST_FLATTENING
-        )
+        largest = np.linalg.eigvals(flattening).real.max(initial=0)
+        flattening *= _MOST_FLATTENING / max(largest, _MOST_FLATTENING)
         by_task = gradients @ inverse @ np.linalg.inv(np.eye(len(inverse)) - flattening) @ basis.T
         by_task /= np.sqrt(1 - np.clip(leverage, 0, MOST_LEVERAGE))[:, None]
 

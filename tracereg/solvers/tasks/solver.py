@@ -84,17 +84,15 @@ def _estimate(
     if options.is_spectral:
         slopes = _closed_form(block, asked, tasks, options)
     else:
-        warm = (
-            None
-            if start is None
-            else Start(start.matrix, covariate_values(start.coefficients, block))
-        )
+        warm = None
+        if start is not None:
+            warm = Start(start.matrix, covariate_values(start.coefficients, block))
         slopes = _iterated(tasks, options, warm)
 
     noise = slopes.noise
-    own_noise = (
-        np.full(block.shape[1], noise.sigma**2) if noise.by_column is None else noise.by_column
-    )
+    own_noise = noise.by_column
+    if own_noise is None:
+        own_noise = np.full(block.shape[1], noise.sigma**2)
     averages = Averages.of(
         tasks,
         slopes.matrix,
@@ -134,12 +132,11 @@ def _estimate(
     fitted = detail.predict(slopes.matrix, averages.coefficients, block)[:, 0]
     variances = options.scale if noise.by_column is None else noise.by_column[block.column_codes]
     status = assess(asked.values, fitted, asked.value_weights, block.intercept, variances)
+    aliased = _aliased(tasks.moments, options)
     return Estimate(
         matrix=slopes.matrix,
         coefficients=averages.coefficients,
-        aliased={
-            x: on for x, on in _aliased(tasks.moments, options).items() if x not in averages.added
-        },
+        aliased={column: on for column, on in aliased.items() if column not in averages.added},
         selection=slopes.selection,
         noise=noise,
         status=replace(
