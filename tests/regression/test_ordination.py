@@ -172,6 +172,14 @@ def test_forward_selection_is_vegans():
 
 
 def test_an_interaction_enters_after_its_terms(rng):
+    data = pd.DataFrame(rng.normal(size=(200, 3)), columns=["a", "b", "noise"])
+    data["y"] = 2 * data.a + data.b + 4 * data.a * data.b + data.noise
+    assert tr.rsc("y ~ b * a", data).step().terms == ["a", "b", "b:a"]
+    # As a column of its own, the product is the strongest.
+    assert tr.rsc("y ~ b + a + I(a * b)", data).step().terms == ["I(a * b)", "a", "b"]
+
+
+def test_chosen_terms_keep_their_coding(rng):
     data = pd.DataFrame(rng.normal(size=(200, 12)), columns=list("abcdefghijkl"))
     data["g"] = rng.choice(list("uvw"), 200)
     data["y"] = data.a * (1 + 4 * (data.g == "u")) + (data.g == "v") + rng.normal(size=200)
