@@ -197,5 +197,7 @@ def test_many_small_effects_are_kept_unless_a_ridge_is_given(rng, family):
     errors = [np.mean((x.predict(X[70:], which="link") - mean[70:]) ** 2) for x in (shared, only)]
     assert errors[0] < 0.8 * errors[1]
     assert "all predictors are kept" in str(shared.summary())
+    legends = [x.plot_inclusion(300).get_legend_handles_labels()[1] for x in (shared, only)]
+    assert [labels[-1] for labels in legends] == ["not selected, but kept", "left out"]
     assert not only.matrix[~only.selected].any(axis=None)
     assert np.isfinite(shared.bootstrap(2).bse).all(axis=None)

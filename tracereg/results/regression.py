@@ -772,7 +772,9 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
     def plot_inclusion(self, terms: int = 25, ax: Axes | None = None) -> Axes:
         """Plot the `inclusion` probabilities of the selected terms and the likeliest others, up to
         so many ``terms``."""
-        return term_plots.inclusion(by_choice(self), check_integer("terms", terms, 1), ax)
+        most = check_integer("terms", terms, 1)
+        keeps_others = self._detail.keeps_unselected(self.estimate.matrix)
+        return term_plots.inclusion(by_choice(self), most, keeps_others, ax)
 
 
 def _probabilities(estimate: Estimate[RegressionDetail], block: Block) -> Array:

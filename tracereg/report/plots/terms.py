@@ -27,11 +27,12 @@ _ELLIPSES: dict[int, list[tuple[float, ...]]] = {
 _GRID = 200
 
 
-def inclusion(table: pd.DataFrame, most: int, ax: Axes | None = None) -> Axes:
+def inclusion(table: pd.DataFrame, most: int, keeps_others: bool, ax: Axes | None = None) -> Axes:
     """Bars for the likeliest terms, of a table with ``inclusion`` and ``selected``."""
+    others = "not selected, but kept" if keeps_others else "left out"
     shown = table.sort_values(["selected", "inclusion"], ascending=False, kind="stable").head(most)
     ax = axes(ax, (6.4, 1.2 + 0.22 * len(shown)))
-    for is_selected, colour, label in ((True, KEPT, "selected"), (False, DROPPED, "left out")):
+    for is_selected, colour, label in ((True, KEPT, "selected"), (False, DROPPED, others)):
         positions = np.flatnonzero(shown["selected"] == is_selected)
         if len(positions):
             ax.barh(positions, shown["inclusion"].iloc[positions], color=colour, label=label)
