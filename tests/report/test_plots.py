@@ -37,6 +37,19 @@ def test_residual_plots(data):
     assert results.plot_residuals("leverage").texts[0].get_text() == str(worst)
 
 
+@pytest.mark.parametrize("rank", [0, 1])
+def test_mixed_families_share_an_axis_without_units(data, rng, rank):
+    data = data.assign(grams=5000 + 900 * data.y1, count=rng.poisson(np.exp(data.a.clip(-2, 2))))
+    mixed = tr.rsc("grams + count ~ a + b", data, family={"count": "poisson"}).fit(rank)
+    links = mixed.plot_residuals().lines[0].get_xdata().reshape(-1, 2)
+    assert_allclose(links.mean(axis=0), 0, atol=1e-9)
+    assert_allclose(links.std(axis=0), rank)
+    alone = tr.rsc("count ~ a + b", data, family="poisson").fit(rank)
+    assert_allclose(
+        alone.plot_residuals().lines[0].get_xdata(), alone.predict(which="link")["count"]
+    )
+
+
 def test_triplot_labels_are_literal_and_apart(data):
     data = data.rename(columns={"a": "$\\bad{$"})
     results = tr.rsc("cols('y*') ~ . + Condition(z)", data).fit(2)

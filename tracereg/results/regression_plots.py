@@ -10,6 +10,7 @@ from tracereg.arguments import check_integer
 from tracereg.core.rows import weighted
 from tracereg.data.rows import MemoryRows
 from tracereg.data.types import UserData
+from tracereg.linalg.arrays import divide_or_zero
 from tracereg.report.plots import canvas, ordination, regression
 from tracereg.results.ordination import ordination_of
 
@@ -37,15 +38,21 @@ def residual_plot(results: RegressionResults, rows: MemoryRows, kind: str, ax: A
 
 def _quantile_residual_plot(results: RegressionResults, kind: str, ax: Axes | None) -> Axes:
     """A category's residuals stand against its first link."""
-    assert results.options.family is not None
+    family = results.options.family
+    assert family is not None
     resid = results.quantile_residuals().to_numpy()
     if kind == "qq":
         ax = regression.normal_quantiles(resid, ax)
     else:
-        counts = results.options.family.link_counts
-        links = results.predict(which="link").to_numpy()[:, np.cumsum(counts) - counts]
+        firsts = np.cumsum(family.link_counts) - family.link_counts
+        links = results.predict(which="link").to_numpy()[:, firsts]
+        label = "Linear predictor"
+        if len(set(family.names)) > 1:  # Log odds, log counts and measurements share no unit.
+            links = links - links[0]  # This makes a constant exactly 0.
+            links = divide_or_zero(links - links.mean(axis=0), links.std(axis=0))
+            label += " (standardized for each response)"
         ax = regression.against_fitted(links, resid, ax)
-        ax.set_xlabel("Linear predictor")
+        ax.set_xlabel(label)
     ax.set_ylabel("Quantile residual")
     return ax
 
