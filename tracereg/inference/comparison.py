@@ -8,11 +8,9 @@ from typing import NamedTuple
 from tracereg.core.closed_form import at_rank
 from tracereg.core.options import Options
 from tracereg.core.rows import Rows
-from tracereg.core.solver import as_observed
 from tracereg.linalg.projection import Projection
 from tracereg.solvers.noise.learning import default_scaling
-from tracereg.solvers.projection import passes
-from tracereg.solvers.projection.crossval import tune
+from tracereg.solvers.projection.crossval import held_out_errors, tune
 from tracereg.solvers.projection.rules import RULES, equivalent_threshold
 from tracereg.solvers.projection.spectrum import decompose
 
@@ -46,7 +44,7 @@ def compare_rules(
         choices["auto"] = at_rank(spectrum.values, rank)
     if rows is not None and len(rows) > 2:
         options = replace(options, rank="cv", ridge=None)
-        folds = passes.folds(rows, as_observed, options, textbook)
+        folds = held_out_errors(rows, textbook, options)
         choices["cv"] = at_rank(spectrum.values, tune(textbook, folds, options).rank)
     return {
         name: Verdict(choice.rank, equivalent_threshold(spectrum, choice))

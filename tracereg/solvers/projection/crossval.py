@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tracereg.core.options import Options
-from tracereg.linalg.arrays import Array
+from tracereg.core.rows import Rows
+from tracereg.core.solver import as_observed
+from tracereg.linalg.arrays import Array, Mask
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.factor import Factor
 from tracereg.linalg.projection import Projection, project
+from tracereg.linalg.threads import parallel_map
+from tracereg.solvers.projection import passes
+from tracereg.solvers.projection.downdate import Candidates, Downdate, rows_by_fold
 from tracereg.solvers.projection.passes import Fold
-from tracereg.solvers.projection.ridge import Ridge, penalty_grid
+from tracereg.solvers.projection.ridge import FirstFit, Ridge, penalty_grid
 from tracereg.solvers.projection.scaling import Scaling, scaling_for
 
 # Tuned on the real data of benchmarks.regression_accuracy.
@@ -22,6 +28,9 @@ from tracereg.solvers.projection.scaling import Scaling, scaling_for
 _LEAST_GAIN = 0.002
 # The standard errors by which adapted penalties must beat a common one.
 _LEAD_TO_ADAPT = 1
+# Where they cost far more than it, they are tried only if the relevances vary by this share more
+# than chance would make them.
+_LEAST_EXCESS = 0.05
 # The standard errors by which a fit without residuals must beat rank 0, unless the global test
 # rejects at this level.
 _LEAD_OVER_RANK_ZERO = 3
@@ -64,33 +73,78 @@ def shrinkage(values: Array, rank: int, soft: bool) -> Array:
     return 1 - (cut / values[:rank]) ** 2
 
 
-def tune(
-    whole: Projection, folds: Iterable[Fold], options: Options, global_pvalue: float = np.nan
-) -> Tuning:
-    """Where evidence is needed, it may come from the folds or from the `global_test`."""
-    tunes_all = options.ridge == "auto"
-    penalties = penalty_grid(whole) if tunes_all else np.array([options.ridge or 0.0])
-    kinds_of_cut = 2 if tunes_all else 1
-    max_rank = min(whole.projected.shape)
-    tables = []
-    cells = []
+class FoldErrors(NamedTuple):
+    """A fold's held-out sums of squares, by the fields of `_Candidate`, and its number of rows."""
+
+    errors: Array
+    count: int
+
+
+def penalties_for(whole: Projection, options: Options) -> Array:
+    return penalty_grid(whole) if options.ridge == "auto" else np.array([options.ridge or 0.0])
+
+
+def held_out_errors(rows: Rows, whole: Projection, options: Options) -> list[FoldErrors]:
+    """Ridge fits that leave no residuals need no refit in each fold."""
+    if options.ridge and whole.is_wide and whole.rank and not rows.splits:
+        by_fold = rows_by_fold(rows, passes.assigned(rows, options, whole), whole)
+        if by_fold is not None and len(by_fold) > 1:
+            return _by_downdates(whole, by_fold, options)
+    return _by_refits(whole, passes.folds(rows, as_observed, options, whole), options)
+
+
+def _by_refits(whole: Projection, folds: Iterable[Fold], options: Options) -> list[FoldErrors]:
+    penalties = penalties_for(whole, options)
+    found = []
     for fold in folds:
         train = project(fold.train, whole.layout)
         # A rare response may hardly vary in a fold, which would make its held-out values decisive.
         scaling = scaling_for(whole if "scaling" in options.learned else train, options.scaling)
-        families = _rotated_folds(train, fold.test, scaling, options)
-        tables.append([each.errors(penalties, max_rank)[:, :kinds_of_cut] for each in families])
-        cells.append(fold.test.count * whole.response.shape[1])
-    errors = np.array(tables)  # By fold, and then by the fields of `_Candidate`.
+        tables = [
+            each.outside_span + _by_rank(each.candidates, penalties, each.size, whole)
+            for each in _rotated_folds(train, fold.test, scaling, options)
+        ]
+        found.append(FoldErrors(np.array(tables), fold.test.count))
+    return found
+
+
+def _by_downdates(whole: Projection, by_fold: list[Array], options: Options) -> list[FoldErrors]:
+    penalties = penalties_for(whole, options)
+    first_fit = FirstFit.of(whole, scaling_for(whole, options.scaling))
+    downdate = Downdate(whole, first_fit)
+    size = first_fit.responses.size
+    families = [False]
+    if options.ridge == "auto" and first_fit.excess_dispersion() > _LEAST_EXCESS:
+        families.append(True)
+
+    def of_fold(held_out: Array) -> FoldErrors:
+        bases = (downdate.basis(held_out, adapted) for adapted in families)
+        fits = (partial(downdate.candidates, held_out, basis) for basis in bases)
+        tables = [_by_rank(candidates, penalties, size, whole) for candidates in fits]
+        return FoldErrors(np.array(tables), len(held_out))
+
+    return parallel_map(of_fold, by_fold)
+
+
+def tune(
+    whole: Projection, folds: list[FoldErrors], options: Options, global_pvalue: float = np.nan
+) -> Tuning:
+    """Where evidence is needed, it may come from the folds or from the `global_test`."""
+    kinds_of_cut = 2 if options.ridge == "auto" else 1
+    # By fold, and then by the fields of `_Candidate`.
+    errors = np.array([fold.errors[:, :, :kinds_of_cut] for fold in folds])
+    cells = [fold.count * whole.response.shape[1] for fold in folds]
     sizes = np.reshape(cells, (-1, 1, 1, 1, 1))
     mean = errors.sum(axis=0) / sizes.sum()
-    variance = np.sum(sizes * (errors / sizes - mean) ** 2, axis=0) / sizes.sum()
-    standard_error = np.sqrt(variance / max(len(cells) - 1, 1))
+    standard_error = _standard_error(errors, sizes)
+    scores = mean
+    if options.ridge == "auto" and options.fixed_rank is None and not options.one_se:
+        scores = np.where(_are_safe_cuts(errors, sizes), mean, np.inf)
 
     # The simpler candidate stays unless the other is significantly better.
-    winner = _best(mean, standard_error, options)
+    winner = _best(scores, standard_error, options)
     if winner.adapted:
-        with_common_penalty = _best(mean[:1], standard_error, options)
+        with_common_penalty = _best(scores[:1], standard_error, options)
         if not _beats(errors, winner, with_common_penalty, _LEAD_TO_ADAPT):
             winner = with_common_penalty
     needs_lead = options.needs_evidence and not global_pvalue < _GLOBAL_LEVEL
@@ -99,7 +153,7 @@ def tune(
     family = winner.adapted, winner.penalty, winner.soft
     return Tuning(
         rank=winner.rank,
-        penalty=float(penalties[winner.penalty]),
+        penalty=float(penalties_for(whole, options)[winner.penalty]),
         adapted=bool(winner.adapted),
         soft=bool(winner.soft),
         error=mean[family],
@@ -109,12 +163,32 @@ def tune(
     )
 
 
+def _standard_error(errors: Array, sizes: Array) -> Array:
+    """Of the mean per cell, from the sums of folds of these sizes."""
+    mean = errors.sum(axis=0) / sizes.sum()
+    variance = np.sum(sizes * (errors / sizes - mean) ** 2, axis=0) / sizes.sum()
+    return np.sqrt(variance / max(len(errors) - 1, 1))
+
+
+def _are_safe_cuts(errors: Array, sizes: Array) -> Mask:
+    """Which candidates do as well as the best ridge of full rank, with a standard error to spare.
+
+    A component of noise costs little once ridge has shrunk it, and a real one much if it is cut.
+    Among so many candidates, some would cut a real one and win by luck.
+    """
+    uncut = errors[:, :, :, :1, -1:]
+    best = uncut.sum(axis=0, keepdims=True).argmin(axis=2, keepdims=True)
+    reference = np.take_along_axis(uncut, best, axis=2)
+    losses = errors - reference * (1 + _LEAST_GAIN) - _TIED_NEAR_ZERO * errors.max()
+    return losses.sum(axis=0) / sizes.sum() + _standard_error(losses, sizes) <= 0
+
+
 def _best(mean: Array, standard_error: Array, options: Options) -> _Candidate:
     """The best candidate of the lowest rank that is good enough, or of the rank that is fixed."""
     if options.fixed_rank is None:
         best = np.unravel_index(mean.argmin(), mean.shape)
         least_gain = _LEAST_GAIN if options.ridge == "auto" else _TIED
-        slack = _TIED_NEAR_ZERO * mean.flat[0] + options.one_se * standard_error[best]
+        slack = _TIED_NEAR_ZERO * mean[np.isfinite(mean)].max() + options.one_se * standard_error[best]
         good_enough = mean[best] * (1 + least_gain) + slack
         rank = int((mean <= good_enough).any(axis=(0, 1, 2)).argmax())
     else:
@@ -172,32 +246,47 @@ class _RotatedFold:
     test_y: Array
     outside_span: float
 
-    def errors(self, penalties: Array, max_rank: int) -> Array:
-        """Held-out sums of squares by penalty, hard or soft cut, and rank up to ``max_rank``."""
-        size = max(self.projected.size, self.test_y.size)
-        errors = np.concatenate([self._errors(penalties[x]) for x in chunks(len(penalties), size)])
-        ranks = np.minimum(np.arange(max_rank + 1), errors.shape[2] - 1)
-        return self.outside_span + errors[:, :, ranks]
+    @property
+    def size(self) -> int:
+        return max(self.projected.size, self.test_y.size)
 
-    def _errors(self, penalties: Array) -> Array:
+    def candidates(self, penalties: Array) -> Candidates:
         gain = self.norms / (self.norms**2 + penalties[:, None])
         coefficients = gain[:, :, None] * self.projected
-        squares, right = np.linalg.eigh((self.projected.T * self.norms) @ coefficients)
-        squares = np.maximum(squares[:, ::-1], 0)
-        right = right[:, :, ::-1]
-        fit = self.test_x @ coefficients @ right
-        observed = self.test_y @ right
-        error = fit - observed
-        # Sums of errors, never differences, so that a tiny noise is not lost.
-        along_kept = _running_sums(_dots(error, error))
-        along_dropped = _running_sums(_dots(observed, observed)[:, ::-1])[:, ::-1]
-        hard = along_kept + along_dropped
-        # A soft cut at d takes (d / d_j)² of each kept component's fit away.
-        inverse = 1 / np.maximum(squares, _RELATIVE_FLOOR * squares[:, :1] + _ABSOLUTE_FLOOR)
-        cut = np.pad(squares, [(0, 0), (0, 1)])
-        quadratic = cut**2 * _running_sums(inverse**2 * _dots(fit, fit))
-        linear = 2 * cut * _running_sums(inverse * _dots(fit, error))
-        return np.stack([hard, hard + (quadratic - linear)], axis=1)
+        explained = (self.projected.T * self.norms) @ coefficients
+        return Candidates(explained, self.test_x @ coefficients, self.test_y)
+
+
+def _by_rank(
+    candidates: Callable[[Array], Candidates], penalties: Array, size: int, whole: Projection
+) -> Array:
+    """Held-out sums of squares by penalty, hard or soft cut, and every rank that all rows allow.
+
+    Each penalty takes about ``size`` numbers of memory.
+    """
+    parts = [_errors(candidates(penalties[x])) for x in chunks(len(penalties), size)]
+    errors = np.concatenate(parts)
+    ranks = np.arange(min(whole.projected.shape) + 1)
+    return errors[:, :, np.minimum(ranks, errors.shape[2] - 1)]
+
+
+def _errors(candidates: Candidates) -> Array:
+    squares, right = np.linalg.eigh(candidates.explained)
+    squares = np.maximum(squares[:, ::-1], 0)
+    right = np.ascontiguousarray(right[:, :, ::-1])
+    fit = candidates.predictions @ right
+    observed = candidates.observed @ right
+    error = fit - observed
+    # Sums of errors, never differences, so that a tiny noise is not lost.
+    along_kept = _running_sums(_dots(error, error))
+    along_dropped = _running_sums(_dots(observed, observed)[:, ::-1])[:, ::-1]
+    hard = along_kept + along_dropped
+    # A soft cut at d takes (d / d_j)² of each kept component's fit away.
+    inverse = 1 / np.maximum(squares, _RELATIVE_FLOOR * squares[:, :1] + _ABSOLUTE_FLOOR)
+    cut = np.pad(squares, [(0, 0), (0, 1)])
+    quadratic = cut**2 * _running_sums(inverse**2 * _dots(fit, fit))
+    linear = 2 * cut * _running_sums(inverse * _dots(fit, error))
+    return np.stack([hard, hard + (quadratic - linear)], axis=1)
 
 
 def _dots(first: Array, second: Array) -> Array:

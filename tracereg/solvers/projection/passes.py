@@ -85,10 +85,7 @@ def folds(rows: Rows, working: WorkingRule, options: Options, whole: Projection)
         for split in track(rows.splits, "Cross-validating", options.progress):
             yield Fold(_subset(block, asked, split.train), _subset(block, asked, split.test))
         return
-    if options.rank_is_free and not (whole.df or rows.group_count("fold_groups")) and whole.rank:
-        assignment = _balanced_assignment(rows, options, whole)
-    else:
-        assignment = _random_assignment(rows, options)
+    assignment = assigned(rows, options, whole)
     by_fold = rows.reduce(partial(_compress_folds, working, assignment), _merge_each)
     filled = [factor for factor in by_fold if factor.count]
     if len(filled) < 2:
@@ -97,14 +94,20 @@ def folds(rows: Rows, working: WorkingRule, options: Options, whole: Projection)
         yield Fold(merge(filled[:number] + filled[number + 1 :]), test)
 
 
-class _Assignment(NamedTuple):
+class Assignment(NamedTuple):
     """``unit_of`` numbers the group or the run of each row, and ``folds`` has each unit's fold."""
 
     unit_of: Callable[[Block], Indices]
     folds: Indices
 
 
-def _balanced_assignment(rows: Rows, options: Options, whole: Projection) -> _Assignment:
+def assigned(rows: Rows, options: Options, whole: Projection) -> Assignment:
+    if options.rank_is_free and not (whole.df or rows.group_count("fold_groups")) and whole.rank:
+        return _balanced_assignment(rows, options, whole)
+    return _random_assignment(rows, options)
+
+
+def _balanced_assignment(rows: Rows, options: Options, whole: Projection) -> Assignment:
     """Rows are dealt in their order along the predictors' first principal component.
 
     With fewer rows than predictors, random folds differ so much that a seed would choose the rank.
@@ -116,7 +119,7 @@ def _balanced_assignment(rows: Rows, options: Options, whole: Projection) -> _As
     scores = rows.reduce(partial(_scores, axis, centre), np.append)
     # Copies of a row share a place, or each would be tested on the other.
     places = np.unique(np.round(scores / np.abs(scores).max(), 10), return_inverse=True)[1]
-    return _Assignment(partial(_run, 1), places % options.folds)
+    return Assignment(partial(_run, 1), places % options.folds)
 
 
 def _scores(axis: Array, centre: Array, block: Block) -> Array:
@@ -128,7 +131,7 @@ def _check_count(rows: Rows) -> None:
         raise ValueError(f"Cross-validation needs at least 3 rows, not {len(rows)}. Pass rank=.")
 
 
-def _random_assignment(rows: Rows, options: Options) -> _Assignment:
+def _random_assignment(rows: Rows, options: Options) -> Assignment:
     unit_of: Callable[[Block], Indices] = _fold_group
     units = rows.group_count("fold_groups")
     if not units:
@@ -137,7 +140,7 @@ def _random_assignment(rows: Rows, options: Options) -> _Assignment:
         unit_of = partial(_run, run_length)
         units = ceil(len(rows) / run_length)
     shuffled = np.random.default_rng(options.seed).permutation(units)
-    return _Assignment(unit_of, shuffled % options.folds)
+    return Assignment(unit_of, shuffled % options.folds)
 
 
 def _fold_group(block: Block) -> Indices:
@@ -149,7 +152,7 @@ def _run(run_length: int, block: Block) -> Indices:
     return np.arange(block.start, block.start + len(block)) // run_length
 
 
-def _compress_folds(working: WorkingRule, assignment: _Assignment, block: Block) -> list[Factor]:
+def _compress_folds(working: WorkingRule, assignment: Assignment, block: Block) -> list[Factor]:
     asked = working(block)
     fold = assignment.folds[assignment.unit_of(block)]
     numbers = range(assignment.folds.max() + 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,8 @@ _GRID_TAIL = np.array([1e-1, 1e-2, 1e-4, 1e-8])
 
 # A predictor with fewer effective degrees of freedom than this is constant.
 _LEAST_DF = 1e-20
+# So is one that keeps less than this share of them when some rows are left out.
+_LEAST_SHARE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Ridge:
     def of(cls, projection: Projection, scaling: Scaling, penalty: float, adapted: bool) -> Ridge:
         if not adapted:
             return cls(penalty, np.ones(projection.layout.predictors), projection.standardized)
-        relevance = _relevance(projection, scaling)
+        relevance = FirstFit.of(projection, scaling).relevance()
         return cls(penalty, relevance, projection.rescaled(np.sqrt(relevance)))
 
     @property
@@ -61,26 +63,75 @@ def penalty_grid(projection: Projection) -> Array:
     return np.r_[grid, low * _GRID_TAIL]
 
 
-def _relevance(projection: Projection, scaling: Scaling) -> Array:
-    """Each predictor's prior variance, pooled over the responses and with a mean of 1.
+@dataclass(frozen=True, eq=False)
+class FirstFit:
+    """The fit with the common penalty of highest marginal likelihood, from which relevances come.
 
-    It starts from the common penalty of highest marginal likelihood, and takes one of MacKay's
-    updates: a predictor's squared coefficients over its effective degrees of freedom. Further
-    updates would overfit.
+    ``responses`` are the projected ones, scaled, and rotated so that they have no more columns than
+    rows. The standardized predictors have ``coefficients`` for them, and effective ``df``.
     """
-    basis = projection.standardized
-    penalties = penalty_grid(projection)
-    projected = basis.left.T @ scaling.apply(projection.projected)
-    squares = basis.values**2
-    if not projected.any():
-        return np.ones(projection.layout.predictors)
-    residual_shares = penalties[:, None] / (squares + penalties[:, None])
-    rss = residual_shares @ row_squares(projected) + scaling.residual_squares(projection)
-    deviance = (projection.rank + projection.df) * np.log(rss) - np.log(residual_shares).sum(axis=1)
-    gain = basis.values / (squares + penalties[deviance.argmin()])
-    right = basis.right * projection.deviations[:, None]
-    coefficients = gain[:, None] * triangularize(projected.T).T
-    effective_df = right**2 @ (gain * basis.values)
-    coefficient_squares = row_squares(right @ coefficients)
-    variances = coefficient_squares / np.where(effective_df > _LEAST_DF, effective_df, np.inf)
-    return np.maximum(variances / variances.mean(), _LEAST_RELEVANCE)
+
+    projection: Projection
+    responses: Array
+    penalty: float
+    coefficients: Array
+    df: Array
+
+    @classmethod
+    def of(cls, projection: Projection, scaling: Scaling) -> FirstFit:
+        responses = triangularize(scaling.apply(projection.projected).T.copy()).T
+        basis = projection.standardized
+        penalties = penalty_grid(projection)
+        projected = basis.left.T @ responses
+        squares = basis.values**2
+        residual_shares = penalties[:, None] / (squares + penalties[:, None])
+        rss = residual_shares @ row_squares(projected) + scaling.residual_squares(projection)
+        deviance = (projection.rank + projection.df) * np.log(rss + np.finfo(float).tiny)
+        penalty = penalties[np.argmin(deviance - np.log(residual_shares).sum(axis=1))]
+        gain = basis.values / (squares + penalty)
+        deviations = projection.deviations
+        df = np.einsum("jk,jk,k->j", basis.right, basis.right, gain * basis.values)
+        return cls(
+            projection=projection,
+            responses=responses,
+            penalty=float(penalty),
+            coefficients=basis.right @ (gain[:, None] * projected) * deviations[:, None],
+            df=df * deviations**2,
+        )
+
+    def without(self, held_out: Array) -> FirstFit:
+        """The same without some rows, given as in `downdate`."""
+        basis = self.projection.standardized
+        rows = held_out @ basis.left
+        shrunk = rows / (basis.values**2 + self.penalty)
+        whitening = np.linalg.inv(np.linalg.cholesky(shrunk @ rows.T))
+        shrunk = whitening @ shrunk
+        along = basis.right @ (shrunk * basis.values).T * self.projection.deviations[:, None]
+        df = self.df - row_squares(along)
+        return replace(
+            self,
+            coefficients=self.coefficients - along @ (shrunk @ basis.left.T @ self.responses),
+            df=np.where(df > _LEAST_SHARE * self.df, df, 0.0),
+        )
+
+    def relevance(self) -> Array:
+        """Each predictor's prior variance, pooled over the responses and with a mean of 1.
+
+        It is one of MacKay's updates: a predictor's squared coefficients over its effective degrees
+        of freedom. Further updates would overfit.
+        """
+        variances = row_squares(self.coefficients) / np.where(self.df > _LEAST_DF, self.df, np.inf)
+        if not variances.any():
+            return np.ones(len(variances))
+        return np.maximum(variances / variances.mean(), _LEAST_RELEVANCE)
+
+    def excess_dispersion(self) -> float:
+        """By how much the relevances' variance exceeds what equal prior variances would give.
+
+        Those make each row of coefficients Gaussian, with a covariance in proportion to its df.
+        """
+        varies = self.df > _LEAST_DF
+        scaled = self.coefficients[varies] / np.sqrt(self.df[varies, None])
+        covariance = scaled.T @ scaled / len(scaled)
+        expected = 2 * np.sum(covariance**2)
+        return float(row_squares(scaled).var() / expected - 1) if expected else 0.0

@@ -25,13 +25,13 @@ from tracereg.core.closed_form import Choice, at_rank, at_threshold
 from tracereg.core.estimate import Estimate, Figure
 from tracereg.core.options import Options
 from tracereg.core.rows import Rows
-from tracereg.core.solver import WorkingRule, as_observed
+from tracereg.core.solver import WorkingRule
 from tracereg.estimates.regression import RegressionDetail
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.projection import Projection
 from tracereg.linalg.threads import blas_for
-from tracereg.solvers.projection import assembly, passes
-from tracereg.solvers.projection.crossval import Tuning, tune
+from tracereg.solvers.projection import assembly
+from tracereg.solvers.projection.crossval import Tuning, held_out_errors, tune
 from tracereg.solvers.projection.global_test import global_pvalue
 from tracereg.solvers.projection.preparation import Prepared, compress, prepare
 from tracereg.solvers.projection.rules import RULES, calibrated
@@ -99,7 +99,7 @@ def _tune(rows: Rows, projection: Projection, options: Options) -> Tuning:
     are_grouped = rows.group_count("fold_groups") or rows.splits
     is_testable = options.needs_evidence and not are_grouped
     pvalue = global_pvalue(projection, rows) if is_testable else np.nan
-    return tune(projection, passes.folds(rows, as_observed, options, projection), options, pvalue)
+    return tune(projection, held_out_errors(rows, projection, options), options, pvalue)
 
 
 def _choose(spectrum: Spectrum, options: Options, tuning: Tuning | None) -> Choice:
