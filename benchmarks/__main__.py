@@ -25,16 +25,23 @@ warnings.filterwarnings("ignore", module="sklearn")
 
 MODULES = regression, selection, ordination, families, completion, mixed_tables, designs, processes
 
-summary = [SUMMARY_HEADER]
-for module in MODULES:
-    for group in module.GROUPS:
-        if not sys.argv[1:] or any(word in group.__name__ for word in sys.argv[1:]):
-            print(f"\n### {group.__doc__.splitlines()[0]}\n")
-            print(getattr(module, "HEADER", HEADER))
-            start = time.perf_counter()
-            for case in group():
-                rows, headlines = ([case], []) if isinstance(case, str) else case.run()
-                print(*rows, sep="\n", flush=True)
-                summary += headlines
-            print(f"\n{group.__name__} ran for {time.perf_counter() - start:.0f} s.")
-print("\n### Summary\n", *summary, sep="\n")
+
+def main():
+    summary = [SUMMARY_HEADER]
+    for module in MODULES:
+        for group in module.GROUPS:
+            if not sys.argv[1:] or any(word in group.__name__ for word in sys.argv[1:]):
+                print(f"\n### {group.__doc__.splitlines()[0]}\n")
+                print(getattr(module, "HEADER", HEADER))
+                start = time.perf_counter()
+                for case in group():
+                    rows, headlines = ([case], []) if isinstance(case, str) else case.run()
+                    print(*rows, sep="\n", flush=True)
+                    summary += headlines
+                print(f"\n{group.__name__} ran for {time.perf_counter() - start:.0f} s.")
+    print("\n### Summary\n", *summary, sep="\n")
+
+
+# Dask's workers import this module.
+if __name__ == "__main__":
+    main()

@@ -1,5 +1,6 @@
 """Matrix completion. Errors are root mean squares on held-out cells."""
 
+import tempfile
 from functools import partial
 
 import numpy as np
@@ -141,6 +142,49 @@ def completion_at_scale():
         }
         name = f"{cells:,} cells of {size(shape)}"
         yield Case("Completion", name, jobs, peers, rmse(test), cells == 10**6)
+
+
+def _fitted(formula, data):
+    return tr.MatrixCompletion.from_formula(formula, data).fit()
+
+
+def _partition(rows, columns, cells, number):
+    """In no order, as a log has them."""
+    rng, model = np.random.default_rng([9, number]), np.random.default_rng(9)
+    left, right = (model.standard_normal((lines, 6)) for lines in (rows, columns))
+    row, column = rng.integers(rows, size=cells), rng.integers(columns, size=cells)
+    x, noise = rng.standard_normal((2, cells))
+    value = np.einsum("ik,ik->i", left[row], right[column]) + 0.1 * x + noise
+    return pd.DataFrame({"row": row, "column": column, "x": x, "value": value})
+
+
+def completion_on_dask():
+    """Completion of Parquet files on two workers of one thread, beside reading and fitting them"""
+    import dask.dataframe as dd
+    from dask.distributed import Client, LocalCluster
+
+    cluster = LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    cases = (
+        (3_000, 2_000, 10**5, FORMULA),
+        (70_000, 8_000, 10**7, FORMULA),
+        (8_000, 70_000, 10**7, FORMULA),
+        (35_000, 8_000, 5 * 10**6, "value ~ x + lowrank(row, column)"),
+    )
+    with cluster, Client(cluster):
+        for *shape, cells, formula in inputs(*cases):
+            with tempfile.TemporaryDirectory() as folder:
+                for number in range(10):
+                    _partition(*shape, cells // 10, number).to_parquet(f"{folder}/{number}.parquet")
+                job = partial(_fitted, formula, dd.read_parquet(folder))
+                peers = {"tracereg in memory": partial(_read_and_fitted, formula, folder)}
+                name = f"{cells:,} cells of {size(shape)}" + ", a covariate" * (formula != FORMULA)
+                yield Case("Completion on Dask", name, job, peers, headline=shape[0] > 10_000)
+
+
+def _read_and_fitted(formula, folder):
+    return _fitted(formula, pd.read_parquet(folder))
 
 
 def _filled(table, **options):
@@ -307,6 +351,7 @@ def _with_placebos(values, is_treated, onset):
 GROUPS = [
     completion_of_real_tables,
     completion_at_scale,
+    completion_on_dask,
     completion_of_dense_tables,
     completion_of_series,
     completion_operations,

@@ -7,7 +7,6 @@ import numpy as np
 from tracereg.core.estimate import Status
 from tracereg.core.options import Options
 from tracereg.linalg.arrays import Array
-from tracereg.linalg.lazy import fetched
 
 # An observation with more is all but interpolated, and its residual says little about the noise.
 MOST_LEVERAGE = 0.9
@@ -25,12 +24,10 @@ def residual_scale(rss: float, df_resid: float, options: Options) -> float:
 
 
 def rsquared(response: Array, fitted: Array, weights: Array | None, intercept: bool) -> float:
-    centre = float(np.average(response, weights=weights)) if intercept else 0.0
-    precisions = 1.0 if weights is None else weights
-    unexplained, total = fetched(
-        np.sum(precisions * (response - fitted) ** 2), np.sum(precisions * (response - centre) ** 2)
-    )
-    return share_explained(float(unexplained), float(total))
+    precisions = np.ones(len(response)) if weights is None else weights
+    centre = precisions @ response / precisions.sum() if intercept else 0.0
+    unexplained = precisions @ (response - fitted) ** 2
+    return share_explained(float(unexplained), float(precisions @ (response - centre) ** 2))
 
 
 def assess(
@@ -46,7 +43,8 @@ def assess(
     if variances is None:
         variances = float(squares.mean())
     log_likelihood = np.inf
-    if np.min(variances) > 0:
+    lacks_noise = ~np.greater(variances, 0)
+    if not lacks_noise.any():
         log_densities = np.log(2 * np.pi * variances / precisions) + squares / variances
         log_likelihood = -float(log_densities.sum()) / 2
     return Status(

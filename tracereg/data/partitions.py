@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate
@@ -17,6 +17,7 @@ from tracereg.data.sources import Source, delayed
 from tracereg.data.table import Tables, key_of
 from tracereg.data.types import UserData
 from tracereg.data.values import factorize
+from tracereg.linalg.lazy import merge_tree
 from tracereg.linalg.projection import Layout
 
 if TYPE_CHECKING:
@@ -25,15 +26,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 Encoder: TypeAlias = Callable[[Tables], MemoryRows]
-
-
-def merge_tree(tasks: Sequence[Delayed], merge: Callable[[T, T], T]) -> T:
-    """The shape of the tree is fixed, so the result does not depend on who computes what."""
-    merger = delayed(merge)
-    while len(tasks) > 1:
-        pairs = [tasks[start : start + 2] for start in range(0, len(tasks), 2)]
-        tasks = [merger(*pair) if len(pair) == 2 else pair[0] for pair in pairs]
-    return tasks[0].compute()
 
 
 class _Groups(NamedTuple):

@@ -15,7 +15,7 @@ from tracereg.arguments import check_choice, listing
 from tracereg.core.families.distribution import LEVELLED
 from tracereg.data.containers import Argument, align, as_table, joined
 from tracereg.data.families import GAUSSIAN, Families
-from tracereg.data.partitions import DaskRows, merge_tree
+from tracereg.data.partitions import DaskRows
 from tracereg.data.rows import AXES, LabelledRows, MemoryRows, names_a_column
 from tracereg.data.sources import ArraySource, FrameSource, Source, delayed, is_dask
 from tracereg.data.table import Role, Table, Tables, key_of
@@ -28,6 +28,7 @@ from tracereg.formula.design import Design, complete_rows
 from tracereg.formula.learning import Findings, learn, merge_findings
 from tracereg.formula.namespace import Namespace, response_frames
 from tracereg.formula.parser import Formula, parse
+from tracereg.linalg.lazy import merge_tree
 
 Parts: TypeAlias = dict[Role, Part]
 # Gives each part of a parsed formula its role, or refuses the formula.

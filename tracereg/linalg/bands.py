@@ -1,6 +1,6 @@
 """A `Grid` whose cells are held by Dask's workers, in bands of whole lines of its longer side.
 
-Whatever has an entry for each cell is a Dask array, as `lazy` describes, and so is a product that
+Whatever has an entry for each cell is a `Banded` array, and so is a product that
 has a row for each line of the longer side. A band needs no other for those. For the shorter side,
 each band gives its share and the shares are added up.
 """
@@ -10,20 +10,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from operator import attrgetter
-from typing import TYPE_CHECKING
+from operator import add, attrgetter
+from typing import cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracereg.linalg import lazy
 from tracereg.linalg.arrays import Array, Indices, Mask, Values
 from tracereg.linalg.grid import COLUMNS, ROWS, ConnectedBlocks, Grid, Range
+from tracereg.linalg.lazy import AnyArray, Banded
 
-if TYPE_CHECKING:
-    import dask.array as da
-
+# A fit holds about so many sets of posteriors.
 _WORKING_COPIES = 6
+# What the bands of a vector are like.
+_NUMBERS: Array = np.empty(0)
+_WHOLE_NUMBERS: Indices = np.empty(0, np.intp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,28 +32,27 @@ class BandedGrid(Grid):
     """Each of the ``bands`` is a `Grid` with so many lines of the ``long`` axis, which it numbers
     from 0, and all lines of the other. The cells are in the order of the bands."""
 
-    bands: da.Array
+    bands: Banded
     long: int
     lines: tuple[int, ...]
 
     @classmethod
-    def of(cls, bands: da.Array, long: int) -> BandedGrid:
-        bands = lazy.held(bands)
-        sizes = np.array(lazy.each(_sizes, [bands]))
-        lines = tuple(sizes[:, long].tolist())
-        shape = sizes[0, :2].tolist()
-        shape[long] = sum(lines)
-        first = lazy.cut(np.cumsum([0, *lines[:-1]]), (1,) * len(lines))
+    def of(cls, grids: Sequence[object], long: int) -> BandedGrid:
+        """From each band's `Grid`, or the task that holds it."""
+        bands = Banded((1,) * len(grids), np.empty(0, object), grids)
+        heights, widths, lengths = zip(*lazy.each(_sizes, [bands]), strict=True)
+        lines = heights if long == ROWS else widths
+        shape = (sum(lines), widths[0]) if long == ROWS else (heights[0], sum(lines))
+        first = lazy.cut(np.cumsum([0, *lines[:-1]]), bands.lengths)
         row, column = (
-            lazy.per_band(
-                partial(_codes, axis),
-                [bands, first * (axis == long)],
-                lengths=tuple(sizes[:, 2].tolist()),
-                like=np.empty(0, np.intp),
-            )
+            lazy.per_band(_codes, [axis, bands, first * (axis == long)], lengths, _WHOLE_NUMBERS)
             for axis in (ROWS, COLUMNS)
         )
-        return cls(row, column, (shape[ROWS], shape[COLUMNS]), bands, long, lines)
+        return cls(row, column, shape, bands, long, lines)
+
+    @property
+    def _lengths(self) -> tuple[int, ...]:
+        return cast(Banded, self.row).lengths
 
     @cached_property
     def dense(self) -> bool:
@@ -65,15 +65,15 @@ class BandedGrid(Grid):
 
     @cached_property
     def row_counts(self) -> Indices:
-        return self._counts(ROWS, attrgetter("row_counts"))
+        return np.asarray(self._sums(ROWS, attrgetter("row_counts"), [], _WHOLE_NUMBERS))
 
     @cached_property
     def column_counts(self) -> Indices:
-        return self._counts(COLUMNS, attrgetter("column_counts"))
+        return np.asarray(self._sums(COLUMNS, attrgetter("column_counts"), [], _WHOLE_NUMBERS))
 
     @cached_property
     def distinct_counts(self) -> Indices:
-        return self._counts(COLUMNS, attrgetter("distinct_counts"))
+        return np.asarray(self._sums(COLUMNS, attrgetter("distinct_counts"), [], _WHOLE_NUMBERS))
 
     def blocks(self) -> ConnectedBlocks:
         """Each band's own blocks are the rows of a small table whose columns are the short side."""
@@ -92,11 +92,10 @@ class BandedGrid(Grid):
         return ConnectedBlocks.numbered(*(sides if self.long == ROWS else sides[::-1]))
 
     def select(self, keep: Mask) -> Grid:
-        return self.of(lazy.objects(Grid.select, [self.bands, keep]), self.long)
+        return self._changed(Grid.select, keep)
 
     def on_lines(self, rows: Mask, columns: Mask) -> Grid:
-        arguments = [self.bands, self._given(ROWS, rows), self._given(COLUMNS, columns)]
-        return self.of(lazy.objects(Grid.on_lines, arguments), self.long)
+        return self._changed(Grid.on_lines, self._given(ROWS, rows), self._given(COLUMNS, columns))
 
     def at_rows(self, values: Array) -> Array:
         return self._by_cell(Grid.at_rows, self._given(ROWS, values), like=values)
@@ -105,48 +104,43 @@ class BandedGrid(Grid):
         return self._by_cell(Grid.at_columns, self._given(COLUMNS, values), like=values)
 
     def row_sums(self, values: Array) -> Array:
-        return np.asarray(self._by_line(ROWS, Grid.row_sums, [values], np.empty(0)))
+        return np.asarray(self._sums(ROWS, Grid.row_sums, [values], _NUMBERS))
 
     def column_sums(self, values: Array) -> Array:
-        return np.asarray(self._by_line(COLUMNS, Grid.column_sums, [values], np.empty(0)))
+        return np.asarray(self._sums(COLUMNS, Grid.column_sums, [values], _NUMBERS))
 
     def column_range(self, values: Array) -> Range:
-        ends = self._by_line(COLUMNS, _greatest_both_ways, [values], np.empty((0, 2)), np.max)
-        least, greatest = np.asarray(ends).T
-        return Range(-least, greatest)
+        if self.long == ROWS:
+            return lazy.merged(Grid.column_range, [self.bands, values], Range.union)
+        ranges = lazy.each(Grid.column_range, [self.bands, values])
+        return Range(*map(np.concatenate, zip(*ranges, strict=True)))
 
     def matrix(self, values: Array) -> BandedMatrix:
         return BandedMatrix(self, values)
 
     def products(self, left: Array, right: Array) -> Array:
         sides = self._given(ROWS, left), self._given(COLUMNS, right)
-        return self._by_cell(Grid.products, *sides, like=np.empty(0))
+        return self._by_cell(Grid.products, *sides, like=_NUMBERS)
 
-    def _given(self, axis: int, values: NDArray[np.generic]) -> NDArray[np.generic]:
+    def _given(self, axis: int, values: AnyArray) -> Banded | AnyArray:
         """Values for the lines of an axis, as the bands need them."""
         return lazy.cut(values, self.lines) if axis == self.long else np.asarray(values)
 
     def _by_cell(self, job: Callable[..., Values], *arguments: object, like: Values) -> Values:
-        return lazy.per_band(job, [self.bands, *arguments], lazy.lengths_of(self.row), like)
+        return lazy.per_band(job, [self.bands, *arguments], self._lengths, like)
 
-    def _by_line(
-        self,
-        axis: int,
-        job: Callable[..., NDArray[np.generic]],
-        arguments: Sequence[object],
-        like: NDArray[np.generic],
-        merge: Callable[..., Array] = np.sum,
-    ) -> da.Array:
-        """The job gives a band's values, or its shares of them, for the lines of an axis."""
-        arguments = [self.bands, *arguments]
+    def _sums(
+        self, axis: int, job: Callable[..., Values], arguments: Sequence[object], like: Values
+    ) -> Values:
+        """The job gives a band's sums for the lines of an axis. Those of the long side are whole,
+        and stay where they are. Those of the short side are added up for the caller."""
         if axis == self.long:
-            return lazy.per_band(job, arguments, self.lines, like)
-        share = np.empty((0, self.shape[axis], *like.shape[1:]), like.dtype)
-        shares = lazy.per_band(partial(_as_one, job), arguments, (1,) * len(self.lines), share)
-        return merge(shares, axis=0)
+            return lazy.per_band(job, [self.bands, *arguments], self.lines, like)
+        return lazy.merged(job, [self.bands, *arguments], add)
 
-    def _counts(self, axis: int, job: Callable[[Grid], Indices]) -> Indices:
-        return np.asarray(self._by_line(axis, job, [], np.empty(0, np.intp)))
+    def _changed(self, job: Callable[..., Grid], *arguments: object) -> BandedGrid:
+        bands = replace(self.bands, pieces=(), job=job, arguments=[self.bands, *arguments])
+        return self.of(cast(Banded, lazy.held(cast(AnyArray, bands))).pieces, self.long)
 
 
 @dataclass(frozen=True)
@@ -166,8 +160,7 @@ class BandedMatrix:
         axis, other = (COLUMNS, ROWS) if self.transposed else (ROWS, COLUMNS)
         arguments = [self.values, grid._given(other, features)]
         like = np.empty((0, features.shape[1]))
-        product = grid._by_line(axis, partial(_times, self.transposed), arguments, like)
-        return product if axis == grid.long else np.asarray(product)
+        return grid._sums(axis, partial(_times, self.transposed), arguments, like)
 
 
 def _sizes(band: Grid) -> tuple[int, int, int]:
@@ -176,15 +169,6 @@ def _sizes(band: Grid) -> tuple[int, int, int]:
 
 def _codes(axis: int, band: Grid, first: Indices) -> Indices:
     return (band.row if axis == ROWS else band.column) + first
-
-
-def _as_one(job: Callable[..., NDArray[np.generic]], *arguments: object) -> NDArray[np.generic]:
-    return job(*arguments)[None]
-
-
-def _greatest_both_ways(band: Grid, values: Array) -> Array:
-    least, greatest = band.column_range(values)
-    return np.column_stack([-least, greatest])
 
 
 def _times(transposed: bool, band: Grid, values: Array, features: Array) -> Array:

@@ -1,50 +1,136 @@
-"""Arrays that may be Dask's, cut into bands along their first axis and held by its workers.
+"""Arrays that are cut into bands along their first axis, and held by Dask's workers.
 
-Such an array takes NumPy's operators and reductions, and so passes for an `Array`. Code that serves
-both kinds says three things more: what is `held` for later, what is `fetched` to the caller, and
-which of its functions work `linewise`. For arrays in memory these cost nothing.
+A `Banded` array takes NumPy's operators, and so passes for an `Array`. They are not carried out
+until something is `held` or summed, and then as one task for each band, so that no worker stores
+a temporary. Dask's own arrays take several tasks and milliseconds for each operator.
+
+The functions here take either kind of array, and cost nothing for one in memory. ``np.asarray``
+brings all bands to the caller, and NumPy's other functions refuse them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from operator import add, itemgetter
-from typing import TYPE_CHECKING, TypeVar, cast
-from uuid import uuid4
+from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
 from tracereg.linalg.arrays import Array, Mask, Values
 
 if TYPE_CHECKING:
-    import dask.array as da
     from dask.delayed import Delayed
 
 T = TypeVar("T")
-Answer = TypeVar("Answer", bound=NDArray[np.generic] | tuple[NDArray[np.generic], ...])
+AnyArray: TypeAlias = NDArray[np.generic]
+Answer = TypeVar("Answer", bound=AnyArray | tuple[AnyArray, ...])
+
+
+@dataclass(frozen=True, eq=False)
+class _Stored:
+    """Stands for each band's own piece of the ``source``-th stored array."""
+
+    source: int
+
+    def evaluate(self, *pieces: object) -> object:
+        return pieces[self.source]
+
+
+@dataclass(frozen=True, eq=False)
+class _Call:
+    """The ``arguments`` that are not `_Call` or `_Stored` are the same in all bands."""
+
+    job: Callable[..., object]
+    arguments: Sequence[object]
+
+    def evaluate(self, *pieces: object) -> object:
+        steps = _Call | _Stored
+        values = (x.evaluate(*pieces) if isinstance(x, steps) else x for x in self.arguments)
+        return self.job(*values)
+
+
+@dataclass(frozen=True, eq=False)
+class Banded(NDArrayOperatorsMixin):
+    """The bands have these ``lengths``, and are otherwise ``like`` an array without rows.
+
+    Each is one of the ``pieces`` or, if there are none, ``job(*arguments)`` of that band.
+    """
+
+    lengths: tuple[int, ...]
+    like: AnyArray
+    pieces: Sequence[object] = ()
+    job: Callable[..., object] | None = None
+    arguments: Sequence[object] = ()
+
+    def __len__(self) -> int:
+        return sum(self.lengths)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), *self.like.shape[1:]
+
+    def __getitem__(self, index: tuple[slice, int | slice | None]) -> AnyArray:
+        """Of columns only."""
+        assert index[0] == slice(None)
+        return linewise(itemgetter(index), cast(AnyArray, self))
+
+    def __array__(self, dtype: object = None, copy: object = None) -> AnyArray:
+        return np.concatenate(each(np.asarray, [self]))
+
+    def __array_function__(self, *_: object) -> object:
+        return NotImplemented
+
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: AnyArray, out: tuple[object, ...] = ()
+    ) -> object:
+        if method != "__call__" or not all(map(is_lazy, out)):
+            return NotImplemented
+        if ufunc is np.matmul:
+            left, right = inputs
+            if is_lazy(right):
+                return summed(np.matmul, left, right)
+            return linewise(lambda band: band @ right, left)
+        # As NumPy broadcasts, an operand with all the axes has an entry for each line.
+        axes = [len(getattr(x, "shape", ())) for x in inputs]
+        operands = [
+            cut(x, self.lengths) if own == max(axes) else x
+            for x, own in zip(inputs, axes, strict=True)
+        ]
+        like = ufunc(*(x.like if isinstance(x, Banded) else x for x in operands))
+        return per_band(ufunc, operands, self.lengths, like)
+
+    def sum(self, axis: int | None = None) -> AnyArray:
+        return merged(partial(np.sum, axis=axis), [self], add)
+
+    def max(self, axis: int | None = None) -> AnyArray:
+        return merged(partial(np.max, axis=axis, initial=-np.inf), [self], np.maximum)
+
+    def any(self) -> bool:
+        return any(each(np.any, [self]))
 
 
 def is_lazy(values: object) -> bool:
-    return hasattr(values, "__dask_graph__")
+    return isinstance(values, Banded)
+
+
+# For arrays of either kind
 
 
 def held(values: Values) -> Values:
-    """Computed once, and kept where it is computed. A lost band is computed again."""
-    return cast("da.Array", values).persist() if is_lazy(values) else values
-
-
-def fetched(*arrays: T) -> tuple[T, ...]:
-    """In the caller's memory. They are computed together, in one pass over the bands."""
-    if not any(map(is_lazy, arrays)):
-        return arrays
+    """Computed once, and kept where it is computed. Dask computes a lost band again."""
+    if not isinstance(values, Banded) or values.job is None:
+        return values
     import dask
 
-    return dask.compute(*arrays)
+    pieces = dask.persist(*_tasks(values.job, values.arguments))
+    return cast(Values, replace(values, pieces=pieces, job=None, arguments=()))
 
 
-def linewise(job: Callable[..., Answer], *arrays: NDArray[np.generic]) -> Answer:
+def linewise(job: Callable[..., Answer], *arrays: AnyArray) -> Answer:
     """``job(*arrays)``, for a job whose i-th answer depends on the arrays' i-th entries alone.
 
     A named tuple of answers is `held`, since computing one of them computes all.
@@ -52,26 +138,27 @@ def linewise(job: Callable[..., Answer], *arrays: NDArray[np.generic]) -> Answer
     lengths = _shared_lengths(arrays)
     if lengths is None:
         return job(*arrays)
-    import dask
-
-    like = job(*(np.empty((0, *x.shape[1:]), x.dtype) for x in arrays))
     bands = [cut(x, lengths) for x in arrays]
+    like = job(*(x.like for x in bands))
     if not isinstance(like, tuple):
         return per_band(job, bands, lengths, like)
-    tuples = objects(job, bands)
-    parts = [per_band(itemgetter(place), [tuples], lengths, x) for place, x in enumerate(like)]
-    return type(like)(*dask.persist(*parts))
+    parts = held_parts(_tasks(job, bands), [itemgetter(place) for place in range(len(like))])
+    return type(like)(*map(partial(stored, lengths), like, parts))
 
 
-def answers(job: Callable[..., T], *arrays: NDArray[np.generic]) -> list[T]:
-    """``job(*arrays)`` for each band, in the caller's memory. Arrays in memory are one band."""
-    lengths = _shared_lengths(arrays)
-    return [job(*arrays)] if lengths is None else each(job, [cut(x, lengths) for x in arrays])
-
-
-def summed(job: Callable[..., Array], *arrays: NDArray[np.generic]) -> Array:
+def summed(job: Callable[..., Array], *arrays: AnyArray) -> Array:
     """``job(*arrays)``, for a job that is a sum over the arrays' entries."""
-    return reduce(add, answers(job, *arrays))
+    lengths = _shared_lengths(arrays)
+    return job(*arrays) if lengths is None else merged(job, [cut(x, lengths) for x in arrays], add)
+
+
+def cross(left: Array, right: Array) -> Array:
+    """``left.T @ right``."""
+    return summed(lambda a, b: a.T @ b, left, right)
+
+
+def columns_of(matrix: Array) -> list[Array]:
+    return [matrix[:, place] for place in range(matrix.shape[1])]
 
 
 def side_by_side(columns: Iterable[Array]) -> Array:
@@ -79,109 +166,94 @@ def side_by_side(columns: Iterable[Array]) -> Array:
     return held(linewise(lambda *parts: np.array(parts).T, *columns))
 
 
-def cross(left: Array, right: Array) -> Array:
-    """``left.T @ right``, in the caller's memory."""
-    return summed(lambda a, b: a.T @ b, left, right)
-
-
-def times(matrix: Array, small: Array) -> Array:
-    """``matrix @ small``, in the same bands."""
-    return linewise(lambda band: band @ small, matrix)
-
-
 def where_true(keep: Mask, *arrays: Array) -> list[Array]:
     """``values[keep]`` of each array."""
     if not is_lazy(keep):
         return [values[keep] for values in arrays]
     lengths = tuple(map(int, each(np.count_nonzero, [keep])))
-    return [held(per_band(np.ndarray.__getitem__, [x, keep], lengths, x)) for x in arrays]
+    return [held(per_band(lambda x, y: x[y], [x, keep], lengths, x)) for x in arrays]
 
 
-def put(whole: Array, is_place: Mask, values: Array) -> None:
-    """``whole[is_place] = values``, a band at a time, so that the caller needs no second copy."""
-    bands = cast("da.Array", values).blocks if is_lazy(values) else [values]
-    places = np.flatnonzero(is_place)
-    for band in bands:
-        whole[places[: len(band)]] = band
-        places = places[len(band) :]
+def in_turn(values: Array) -> Iterator[Array]:
+    """The bands, brought to the caller one at a time."""
+    if is_lazy(values):
+        yield from (task.compute() for task in _tasks(np.asarray, [values]))
+    else:
+        yield values
 
 
-def lengths_of(values: da.Array) -> tuple[int, ...]:
-    return tuple(values.chunks[0])
+# For banded arrays. A job gets its own band of each, and the whole of any other argument.
 
 
-def _shared_lengths(arrays: Sequence[object]) -> tuple[int, ...] | None:
-    return next((lengths_of(x) for x in arrays if is_lazy(x)), None)
+def cut(values: AnyArray, lengths: tuple[int, ...]) -> Banded:
+    if isinstance(values, Banded):
+        assert values.lengths == lengths
+        return values
+    return Banded(lengths, values[:0], pieces=np.split(values, np.cumsum(lengths[:-1])))
 
 
-def cut(values: NDArray[np.generic], lengths: tuple[int, ...]) -> da.Array:
-    """As a Dask array with bands of these lengths."""
-    import dask.array as da
-
-    chunks = (lengths, *((size,) for size in values.shape[1:]))
-    if not is_lazy(values):
-        return da.from_array(values, chunks, name=False)
-    lazy = cast("da.Array", values)
-    return lazy if lazy.chunks == chunks else lazy.rechunk(chunks)
-
-
-def ones(lengths: tuple[int, ...]) -> da.Array:
-    import dask.array as da
-
-    return da.ones(sum(lengths), chunks=(lengths,))
-
-
-def of_tasks(
-    tasks: Sequence[Delayed], lengths: tuple[int, ...], like: NDArray[np.generic]
-) -> da.Array:
-    """The answer of each task as one band of a `held` array, as in `per_band`."""
-    import dask.array as da
-
-    pairs = zip(tasks, lengths, strict=True)
-    bands = [da.from_delayed(task, (length, *like.shape[1:]), like.dtype) for task, length in pairs]
-    return da.concatenate(bands).persist()
+def stored(lengths: tuple[int, ...], like: Values, pieces: Sequence[object]) -> Values:
+    """An array of bands that are `held_parts`."""
+    return cast(Values, Banded(lengths, like, pieces))
 
 
 def per_band(
-    job: Callable[..., object],
-    arguments: Sequence[object],
-    lengths: tuple[int, ...],
-    like: NDArray[np.generic],
-) -> da.Array:
-    """An array of the job's answers, which have these lengths and are otherwise ``like`` this.
-
-    The job gets its own band of each Dask array, and the whole of any other argument.
-    """
-    import dask.array as da
-    from dask.highlevelgraph import HighLevelGraph
-
-    name = f"band-{uuid4().hex}"
-    # What all bands share is a task of its own, so that it travels once to each worker.
-    shared = {f"shared{k}-{name}": x for k, x in enumerate(arguments) if not is_lazy(x)}
-
-    def key(place: int, band: int) -> object:
-        if not is_lazy(arguments[place]):
-            return f"shared{place}-{name}"
-        lazy = cast("da.Array", arguments[place])
-        return (lazy.name, band, *[0] * (lazy.ndim - 1))
-
-    tasks = {
-        (name, band, *[0] * (like.ndim - 1)): (job, *(key(k, band) for k in range(len(arguments))))
-        for band in range(len(lengths))
-    }
-    graph = HighLevelGraph.from_collections(name, shared | tasks, list(filter(is_lazy, arguments)))
-    chunks = (lengths, *((size,) for size in like.shape[1:]))
-    return da.Array(graph, name, chunks, meta=np.empty((0,) * like.ndim, like.dtype))
-
-
-def objects(job: Callable[..., object], arguments: Sequence[object]) -> da.Array:
-    """`per_band`, for answers that are not arrays."""
-    ones = tuple(1 for _ in _shared_lengths(arguments) or ())
-    return per_band(job, arguments, ones, np.empty(0, object))
+    job: Callable[..., object], arguments: Sequence[object], lengths: tuple[int, ...], like: Values
+) -> Values:
+    """An array of the job's answers, which have these lengths and are otherwise ``like`` this."""
+    empty = like.like if isinstance(like, Banded) else like[:0]
+    return cast(Values, Banded(lengths, empty, job=job, arguments=arguments))
 
 
 def each(job: Callable[..., T], arguments: Sequence[object]) -> list[T]:
-    """The job's answer for each band, in the caller's memory."""
+    """The job's answer for each band."""
     import dask
 
-    return list(dask.compute(*objects(job, arguments).to_delayed()))
+    return list(dask.compute(*_tasks(job, arguments)))
+
+
+def merged(job: Callable[..., T], arguments: Sequence[object], merge: Callable[[T, T], T]) -> T:
+    """The job's answers, merged by the workers."""
+    return merge_tree(_tasks(job, arguments), merge)
+
+
+def merge_tree(tasks: Sequence[Delayed], merge: Callable[[T, T], T]) -> T:
+    """The shape of the tree is fixed, so the result does not depend on who computes what."""
+    from dask import delayed
+
+    merger = delayed(merge)
+    while len(tasks) > 1:
+        pairs = [tasks[start : start + 2] for start in range(0, len(tasks), 2)]
+        tasks = [merger(*pair) if len(pair) == 2 else pair[0] for pair in pairs]
+    return tasks[0].compute()
+
+
+def held_parts(
+    tasks: Sequence[Delayed], getters: Sequence[Callable[..., object]]
+) -> list[list[Delayed]]:
+    """For each getter, its part of every task's answer, held apart from the rest."""
+    import dask
+
+    return dask.persist([list(map(dask.delayed(getter), tasks)) for getter in getters])[0]
+
+
+def _shared_lengths(arrays: Sequence[object]) -> tuple[int, ...] | None:
+    return next((x.lengths for x in arrays if isinstance(x, Banded)), None)
+
+
+def _tasks(job: Callable[..., object], arguments: Sequence[object]) -> list[Delayed]:
+    from dask import delayed
+
+    sources: dict[int, Sequence[object]] = {}
+
+    def step(value: object) -> object:
+        if not isinstance(value, Banded):
+            return value
+        if value.job is not None:
+            return _Call(value.job, list(map(step, value.arguments)))
+        sources[id(value)] = value.pieces
+        return _Stored(list(sources).index(id(value)))
+
+    # What all bands share is a task of its own, so that it travels once to each worker.
+    recipe = delayed(_Call(job, list(map(step, arguments))), traverse=False)
+    return list(map(partial(delayed(_Call.evaluate), recipe), *sources.values()))

@@ -68,7 +68,7 @@ def _in_chunks(job: Callable[[slice], object], packed: Array) -> None:
 class PackedGaussians(NamedTuple):
     """Independent Gaussian vectors: means (groups, k), packed covariances and second moments.
 
-    The arrays may be Dask's, as in `lazy`.
+    The arrays may be `Banded`.
     """
 
     mean: Array

@@ -4,7 +4,7 @@ import numpy as np
 
 from tracereg.linalg.aliasing import Aliases, aliases, independent_columns
 from tracereg.linalg.arrays import Array
-from tracereg.linalg.lazy import answers, is_lazy
+from tracereg.linalg.lazy import each, is_lazy
 
 # A Gram matrix holds half the digits of its columns: less than this share of one is rounding.
 GRAM_TOLERANCE = 1e-6
@@ -13,7 +13,7 @@ GRAM_TOLERANCE = 1e-6
 def r_factor(columns: Array) -> Array:
     """The triangle of a QR decomposition: fewer rows with the same cross-products."""
     if is_lazy(columns):
-        columns = np.vstack(answers(r_factor, columns))
+        columns = np.vstack(each(r_factor, [columns]))
     return np.asarray(np.linalg.qr(columns, mode="r"))
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracereg.linalg.aliasing import Aliases, aliases, column_norms, independent_columns, negligible
+from tracereg.linalg.aliasing import Aliases, aliases, independent_columns, negligible
 from tracereg.linalg.arrays import Array, Indices
-from tracereg.linalg.lazy import cross, held, linewise, side_by_side
+from tracereg.linalg.lazy import columns_of, held, linewise, side_by_side
 from tracereg.linalg.whitening import r_factor
 from tracereg.solvers.cells.cells import Cells, Effects
 
@@ -65,7 +65,7 @@ def _column_effects_given_rows(cells: Cells, values: Array, row_weights: Array) 
 
     target = grid.column_sums(weighted) - through_rows(grid.row_sums(weighted)[:, None])
     operator = LinearOperator((len(root),) * 2, normal, dtype=float)
-    tolerance = _SOLVED * np.sqrt(cross(weighted, values))
+    tolerance = _SOLVED * np.sqrt(weighted @ values)
     return cg(operator, target / root, rtol=0, atol=tolerance)[0] / root
 
 
@@ -95,12 +95,12 @@ def within_regression(cells: Cells, effects: Effects) -> Within:
             coefficients=np.empty(0),
             aliased={},
         )
-    parts = [remove_effects(cells, covariate, effects) for covariate in cells.exog.T]
+    parts = [remove_effects(cells, covariate, effects) for covariate in columns_of(cells.exog)]
     centre = np.array([part.level for part in parts])
     response = remove_effects(cells, cells.value, effects).rest
     rests = side_by_side([*(part.rest for part in parts), response])
     root = np.sqrt(cells.weight)[:, None]
-    sizes = np.asarray(column_norms(root * (cells.exog - centre)))
+    sizes = np.sqrt(cells.weight @ (cells.exog - centre) ** 2)
     offsets = np.abs(centre) * np.sqrt(cells.column_weights.sum())
     tolerances = negligible(sizes, offsets) + ABSORBED * sizes
     whole = r_factor(root * rests)

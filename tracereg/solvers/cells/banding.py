@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from functools import partial
 from itertools import compress
+from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
@@ -70,23 +71,25 @@ def _held_cells(
     """Each band is sorted where it lives, and stays there. Weights of 1 take no memory."""
     import dask
 
-    sort = dask.delayed(partial(_sorted, fields))
-    bands = list(map(sort, shapes, groups))
-    names = ["grid", "value", "weight", "with_offset", "exog"]
-    kept = list(compress(names, [True, True, *fields]))
-    (tasks,) = dask.persist({name: [getattr(band, name) for band in bands] for name in kept})
+    bands = list(map(dask.delayed(partial(_sorted, fields)), shapes, groups))
+    names = list(compress(["grid", "value", "weight", "with_offset", "exog"], [1, 1, *fields]))
+    pieces = dict(zip(names, lazy.held_parts(bands, list(map(attrgetter, names))), strict=True))
 
     def part(name: str, *shape: int) -> Array:
-        return lazy.of_tasks(tasks[name], lengths, np.empty((0, *shape)))
+        return lazy.stored(lengths, np.empty((0, *shape)), pieces[name])
 
-    grids = lazy.of_tasks(tasks["grid"], (1,) * len(bands), np.empty(0, object))
+    value = part("value")
     return Cells(
-        grid=BandedGrid.of(grids, long),
-        value=part("value"),
-        weight=part("weight") if fields.weight else lazy.ones(lengths),
-        exog=part("exog", fields.covariates) if fields.covariates else np.empty((sum(lengths), 0)),
+        grid=BandedGrid.of(pieces["grid"], long),
+        value=value,
+        weight=part("weight") if fields.weight else lazy.linewise(_ones, value),
+        exog=part("exog", fields.covariates) if fields.covariates else np.empty((len(value), 0)),
         with_offset=part("with_offset") if fields.with_offset else None,
     )
+
+
+def _ones(values: Array) -> Array:
+    return np.broadcast_to(1.0, values.shape)
 
 
 def _edges(counts: Indices) -> Indices:

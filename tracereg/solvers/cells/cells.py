@@ -12,7 +12,7 @@ from tracereg.core.solver import Working
 from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.columns import Columns
 from tracereg.linalg.grid import Grid, Range, cell_order
-from tracereg.linalg.lazy import cross, linewise, where_true
+from tracereg.linalg.lazy import where_true
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Cells:
     """Observed values on a grid, with positive weights and covariates (observations, terms).
 
     If the values are less an offset, ``with_offset`` has them as they were observed. On a
-    `BandedGrid` the arrays are Dask's, so the solver uses them only in the ways of `lazy`.
+    `BandedGrid` the arrays are `Banded`, so the solver uses them only in the ways of `lazy`.
     """
 
     grid: Grid
@@ -121,11 +121,11 @@ class Cells:
 
     def explained(self, slopes: Array, centre: Array) -> Array:
         """The covariates' part of the values."""
-        return linewise(lambda exog: (exog - centre) @ slopes, self.exog)
+        return (self.exog - centre) @ slopes
 
     def mean(self, values: Array) -> float:
         """Weighted, as are those of the columns."""
-        return float(cross(self.weight, values) / self.column_weights.sum())
+        return float(self.weight @ values / self.column_weights.sum())
 
     def column_means(self, values: Array) -> Array:
         """An empty column gets the mean of all the values."""

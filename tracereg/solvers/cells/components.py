@@ -12,7 +12,7 @@ from tracereg.core.estimate import Factors
 from tracereg.estimates.table import FACTORS, ROW_EFFECT
 from tracereg.linalg.arrays import Array, Mask
 from tracereg.linalg.grid import Matrix
-from tracereg.linalg.lazy import fetched, held
+from tracereg.linalg.lazy import held
 from tracereg.linalg.lowrank import rank_at, svd, svd_of_product
 from tracereg.linalg.packed import PackedGaussians
 from tracereg.linalg.rotation import Rotation, rotation
@@ -148,8 +148,8 @@ def restarted(table: Table, state: State) -> State:
 
     In a small or narrow table these can hide a component and then keep it from growing.
     """
-    rows, columns = fetched(state.rows.mean - state.priors.row_mean, state.columns.mean)
-    filled = rows[:, ROW_EFFECT:] @ columns[:, ROW_EFFECT:].T
+    rows = np.asarray(state.rows.mean) - state.priors.row_mean
+    filled = rows[:, ROW_EFFECT:] @ np.asarray(state.columns.mean)[:, ROW_EFFECT:].T
     filled += table.cells.grid.table(state.resid)
     found = svd(filled).truncate(state.rank + 1)
     bare = restricted(state, principal_axes(state).select(np.empty(0, int)))
@@ -195,13 +195,10 @@ def not_collapsed(table: Table, state: State, axes: Rotation) -> Mask:
     grid = table.cells.grid
     left = (_row_factors(state) @ axes.left) ** 2
     right = (_column_factors(state) @ axes.right) ** 2
-    in_rows, in_columns, greatest, total = fetched(
-        grid.row_counts @ left, grid.column_counts @ right, left.max(axis=0), left.sum(axis=0)
-    )
     least = np.sqrt(grid.shape[0] * grid.shape[1]) / np.sqrt(grid.shape).sum() ** 2
-    signal = in_rows * in_columns / len(grid) ** 2
+    signal = (grid.row_counts @ left) * (grid.column_counts @ right) / len(grid) ** 2
     share = max(_SHARE_IN_ONE_ROW, _TIMES_AVERAGE_ROW / len(left))
-    in_one_row = greatest > share * total
+    in_one_row = left.max(axis=0) > share * left.sum(axis=0)
     floor = np.where(in_one_row, _LEAST_VARIANCE_IN_ONE_ROW, NOISE_FLOOR)
     return (signal > _COLLAPSED * least * axes.variances) & (axes.variances > floor)
 
@@ -225,7 +222,7 @@ def log_evidence(state: State, axes: Rotation) -> Array:
         means = _column_factors(state) @ whitened
         long = column_variances
         short = row_variances
-    gain = np.asarray(np.sum(means**2 / long + np.log(long), axis=0))
+    gain = (means**2 / long + np.log(long)).sum(axis=0)
     return (gain + np.log(short).sum(axis=0)) / 2
 
 

@@ -22,7 +22,7 @@ from scipy.special import chdtrc
 from tracereg.core.estimate import Coefficients
 from tracereg.estimates.table import COLUMN_EFFECT, FACTORS
 from tracereg.linalg.arrays import Array, Mask, divide_or_zero, row_squares
-from tracereg.linalg.lazy import cross, fetched, held, side_by_side, times
+from tracereg.linalg.lazy import columns_of, cross, held, side_by_side
 from tracereg.linalg.packed import PackedGaussians
 from tracereg.solvers.cells.additive import Within, remove_effects
 from tracereg.solvers.cells.sweep import Response, State, Table, row_update
@@ -75,7 +75,7 @@ def ascent_step(table: Table, within: Within, response: Response, state: State) 
     gradient = inner(exog, state.resid) - inner(after_columns, pending)
     curvature = inner(exog, after_columns) - inner(after_columns, after_columns - rest)
     cov = smoother.covariance(curvature, inner(exog, exog))
-    influence = times(rest * smoother.weight[:, None], cov)
+    influence = rest * smoother.weight[:, None] @ cov
     return _moved(state, cov @ gradient, cov, rest, in_columns + by_column, influence)
 
 
@@ -98,7 +98,7 @@ def debiasing_step(table: Table, within: Within, state: State, free: Mask) -> St
     cov = smoother.covariance(products, at_first)
     share_left = _symmetric_inverse(at_first).diagonal() / cov.diagonal()
     is_absorbed = share_left < _LEAST_SHARE * _share_left_of_noise(table, state.rank)
-    influence = times(rest * smoother.weight[:, None], cov)
+    influence = rest * smoother.weight[:, None] @ cov
     return replace(_moved(state, change, cov, rest, in_columns, influence), absorbed=is_absorbed)
 
 
@@ -114,7 +114,7 @@ def _least_squares_step(table: Table, within: Within, state: State) -> Step:
     scale = cells.grid.at_columns(table.units.scale)
     weighted = within.exog * table.given_weights[:, None]
     bread = _symmetric_inverse(cross(weighted, within.exog))
-    influence = times(weighted * scale[:, None], bread)
+    influence = weighted * scale[:, None] @ bread
     variances = cells.grid.at_columns(state.noise) / cells.weight
     cov = cross(influence * variances[:, None], influence)
     in_columns = np.zeros((len(bread), *state.columns.mean.shape))
@@ -129,7 +129,7 @@ def _moved(
     """The rows need no change, since a sweep begins by replacing them."""
     mean = state.columns.mean - np.tensordot(change, in_columns, 1)
     columns = PackedGaussians.of(mean, state.columns.cov)
-    moved = replace(state, columns=columns, resid=held(state.resid - times(rest, change)))
+    moved = replace(state, columns=columns, resid=held(state.resid - rest @ change))
     return Step(change, cov, moved, absorbed=np.zeros(len(change), bool), influence=influence)
 
 
@@ -144,8 +144,8 @@ def with_errors(values: Array, step: Step | None, table: Table) -> Coefficients:
     found = Coefficients(values, step.cov, np.full(len(values), np.inf))
     most = 1.0
     for sums in (grid.row_sums, grid.column_sums):
-        totals = np.array([sums(term) for term in terms.T])
-        shares = np.array([sums(x**2) for x in step.influence.T])
+        totals = np.array([sums(term) for term in columns_of(terms)])
+        shares = np.array([sums(x**2) for x in columns_of(step.influence)])
         clusters = divide_or_zero(shares.sum(axis=1) ** 2, row_squares(shares))
         ratios = divide_or_zero(row_squares(totals), independent)
         is_shown = (clusters > 2) & (chdtrc(clusters, ratios * clusters) < _LEVEL / len(values))
@@ -195,7 +195,7 @@ class _Smoother:
         precisions = 1 / (self.state.noise * scale**2)
         weight = cells.weight * cells.grid.at_columns(precisions / precisions.max())
         weighted = replace(cells, weight=held(weight))
-        parts = [remove_effects(weighted, x, self.table.effects) for x in within.exog.T]
+        parts = [remove_effects(weighted, x, self.table.effects) for x in columns_of(within.exog)]
         in_columns = np.zeros((len(parts), *self.state.columns.mean.shape))
         levels = within.column_parts.T + [part.level + part.columns for part in parts]
         in_columns[:, :, COLUMN_EFFECT] = levels * self.table.effects.columns / scale
@@ -210,14 +210,15 @@ class _Smoother:
             fitted = self.state.rows.cov_times(grid.matrix(self.weight * covariate) @ columns)
             return covariate - grid.products(fitted, columns)
 
-        return side_by_side(map(rest, exog.T))
+        return side_by_side(map(rest, columns_of(exog)))
 
     def by_columns(self, exog: Array) -> _Remainder:
         grid = self.table.cells.grid
         rows = self.state.rows.mean
-        sums = (grid.matrix(self.weight * covariate).T @ rows for covariate in exog.T)
-        fitted = np.array(fetched(*map(self.state.columns.cov_times, sums)))
-        rests = (x - grid.products(rows, own) for x, own in zip(exog.T, fitted, strict=True))
+        covariates = columns_of(exog)
+        sums = (grid.matrix(self.weight * x).T @ rows for x in covariates)
+        fitted = np.array([np.asarray(self.state.columns.cov_times(x)) for x in sums])
+        rests = (x - grid.products(rows, own) for x, own in zip(covariates, fitted, strict=True))
         return _Remainder(side_by_side(rests), fitted)
 
     def covariance(self, curvature: Array, products: Array) -> Array:

@@ -17,7 +17,7 @@ from tracereg.core.options import Options
 from tracereg.estimates.table import COLUMN_EFFECT, FACTORS, ROW_EFFECT, Side, TableDetail
 from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.grid import Grid
-from tracereg.linalg.lazy import put
+from tracereg.linalg.lazy import columns_of, in_turn
 from tracereg.linalg.packed import pack
 from tracereg.solvers.cells import components
 from tracereg.solvers.cells.cells import EFFECTS, OTHER_UNITS, Cells, are_telling
@@ -74,7 +74,7 @@ def _with_slopes(cells: Cells, options: Options, limit: int, start: Factors | No
     within = with_errors(solution.coefficients, solution.last_step, solution.table)
     slopes = Slopes(
         coefficients=whole_lines.slopes(within),
-        centre=np.array([cells.mean(covariate) for covariate in cells.exog.T]) * effects.intercept,
+        centre=np.array(list(map(cells.mean, columns_of(cells.exog)))) * effects.intercept,
         aliased={x: on for x, on in solution.within.aliased.items() if x not in whole_lines.added},
     )
     if not len(whole_lines.added):
@@ -191,6 +191,9 @@ def _whole_table(
 def _with_empty(values: Array, block: Indices, otherwise: Array | float) -> Array:
     """The values of the rows or columns that were fitted, and ``otherwise`` for the rest."""
     whole = np.empty((len(block), *values.shape[1:]))
-    put(whole, block >= 0, values)
+    places = np.flatnonzero(block >= 0)
+    for band in in_turn(values):  # So that the caller needs no second copy.
+        whole[places[: len(band)]] = band
+        places = places[len(band) :]
     whole[block < 0] = otherwise
     return whole

@@ -31,7 +31,7 @@ import numpy as np
 from tracereg.estimates.table import COLUMN_EFFECT, FACTORS, ROW_EFFECT
 from tracereg.linalg.arrays import Array, Indices, Mask
 from tracereg.linalg.grid import Matrix
-from tracereg.linalg.lazy import cross, fetched, held, linewise, summed
+from tracereg.linalg.lazy import held, linewise, summed
 from tracereg.linalg.packed import PackedGaussians, pack, packed_posteriors, triangle, unpack
 from tracereg.solvers.cells.cells import Cells, Effects
 from tracereg.solvers.cells.pooling import Units, pooled_noise
@@ -273,11 +273,11 @@ def _priors(table: Table, rows: PackedGaussians, columns: PackedGaussians) -> Pr
     With full covariances on both sides, this also does the work of rotating the factors.
     """
     units = table.units
-    effect, effect_variance = fetched(columns.mean[:, COLUMN_EFFECT], columns.cov[:, COLUMN_EFFECT])
+    effect = np.asarray(columns.mean[:, COLUMN_EFFECT])
     count = len(effect)
     levels = units.centre + units.scale * effect
     level = levels.sum() / count
-    squares = (levels - level) @ (levels - level) + units.scale**2 @ effect_variance
+    squares = (levels - level) @ (levels - level) + units.scale**2 @ columns.cov[:, COLUMN_EFFECT]
     row_prior = _row_prior(table.effects, rows)
     factor_prior = _factor_prior(table, columns)
     return Priors(
@@ -307,7 +307,7 @@ def _normal(side: PackedGaussians, loading: Array, has_mean: Mask) -> _Normal:
     The loadings have a root mean square of 1.
     """
     count = len(loading)
-    mean = cross(loading, side.mean) * has_mean / count
+    mean = loading @ side.mean * has_mean / count
 
     def scatter(loading: Array, means: Array, covs: Array) -> Array:
         centred = means - loading[:, None] * mean

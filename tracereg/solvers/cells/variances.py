@@ -45,7 +45,7 @@ def hastened(table: Table, before: Priors, state: State) -> State:
 
 def _scoring_ratio(before: float, after: float, posterior_variances: Array) -> float:
     """What Fisher scoring makes of a prior variance, over what EM made of it."""
-    reliability = float(np.mean((1 - posterior_variances / before) ** 2))
+    reliability = ((1 - posterior_variances / before) ** 2).sum() / len(posterior_variances)
     if not reliability > _LEAST_RELIABILITY:
         return 1.0
     scored = before + (after - before) / reliability

@@ -16,7 +16,7 @@ from tracereg.core.between import Between, weighted_mapping
 from tracereg.core.estimate import Coefficients
 from tracereg.linalg.aliasing import column_norms, independent_columns
 from tracereg.linalg.arrays import EPS, Array, Indices
-from tracereg.linalg.lazy import cross, fetched, side_by_side, times
+from tracereg.linalg.lazy import columns_of, side_by_side
 from tracereg.linalg.whitening import r_factor
 from tracereg.solvers.cells.additive import ABSORBED, Decomposition, Within, remove_effects
 from tracereg.solvers.cells.cells import Cells, Effects
@@ -48,7 +48,7 @@ class WholeLines:
         absorbed = np.setdiff1d(np.arange(terms), within.kept)
         if not (len(absorbed) and effects.intercept):
             return cls([], np.empty((terms, 0)), absorbed[:0], to_all)
-        parts = [remove_effects(cells, covariate, effects) for covariate in cells.exog.T]
+        parts = [remove_effects(cells, covariate, effects) for covariate in columns_of(cells.exog)]
         triangle = r_factor(side_by_side(part.rest for part in parts))
         sizes = column_norms(triangle[:, within.kept])
         scaled = triangle[:, within.kept] / sizes
@@ -57,8 +57,9 @@ class WholeLines:
         sides = _sides(cells, within, effects, parts)
 
         levels = np.vstack([side.covariates for side in sides])
-        deviations, largest = fetched(cells.exog.std(axis=0), np.abs(cells.exog).max(axis=0))
-        spreads = deviations + EPS / ABSORBED * largest
+        means = cells.exog.sum(axis=0) / len(cells.exog)
+        deviations = np.sqrt(((cells.exog - means) ** 2).sum(axis=0) / len(cells.exog))
+        spreads = deviations + EPS / ABSORBED * np.abs(cells.exog).max(axis=0)
         tolerances = ABSORBED * np.sqrt(len(levels)) * (spreads @ np.abs(directions))
         found = independent_columns(r_factor(levels @ directions), tolerances, len(levels))
         # A factor with a level for each line is those effects again, and leaves no residual.
@@ -105,9 +106,9 @@ def _sides(
     """The table has no empty row or column."""
     grid = cells.grid
     response = remove_effects(cells, cells.value, effects)
-    residuals = response.rest - times(within.exog, within.coefficients)
+    residuals = response.rest - within.exog @ within.coefficients
     df = len(residuals) - grid.shape[0] * effects.rows - grid.shape[1] * effects.columns
-    variance = cross(cells.weight, residuals**2) / max(df, 1)
+    variance = cells.weight @ residuals**2 / max(df, 1)
     levels = [response, *parts]
     candidates = [
         (effects.rows, [x.rows for x in levels], cells.row_weights),

@@ -74,10 +74,10 @@ def shrinkage(values: Array, rank: int, soft: bool) -> Array:
 
 
 class FoldErrors(NamedTuple):
-    """A fold's held-out sums of squares, by the fields of `_Candidate`, and its number of rows."""
+    """A fold's held-out sums of squares, by the fields of `_Candidate`."""
 
     errors: Array
-    count: int
+    rows: int
 
 
 def penalties_for(whole: Projection, options: Options) -> Array:
@@ -133,7 +133,7 @@ def tune(
     kinds_of_cut = 2 if options.ridge == "auto" else 1
     # By fold, and then by the fields of `_Candidate`.
     errors = np.array([fold.errors[:, :, :kinds_of_cut] for fold in folds])
-    cells = [fold.count * whole.response.shape[1] for fold in folds]
+    cells = [fold.rows * whole.response.shape[1] for fold in folds]
     sizes = np.reshape(cells, (-1, 1, 1, 1, 1))
     mean = errors.sum(axis=0) / sizes.sum()
     standard_error = _standard_error(errors, sizes)
@@ -188,7 +188,8 @@ def _best(mean: Array, standard_error: Array, options: Options) -> _Candidate:
     if options.fixed_rank is None:
         best = np.unravel_index(mean.argmin(), mean.shape)
         least_gain = _LEAST_GAIN if options.ridge == "auto" else _TIED
-        slack = _TIED_NEAR_ZERO * mean[np.isfinite(mean)].max() + options.one_se * standard_error[best]
+        rounding = _TIED_NEAR_ZERO * mean[np.isfinite(mean)].max()
+        slack = rounding + options.one_se * standard_error[best]
         good_enough = mean[best] * (1 + least_gain) + slack
         rank = int((mean <= good_enough).any(axis=(0, 1, 2)).argmax())
     else:
