@@ -18,6 +18,7 @@ from tracereg.data.types import UserData
 from tracereg.data.values import reject_extreme
 from tracereg.linalg.arrays import Array, Indices
 from tracereg.linalg.columns import Columns
+from tracereg.linalg.grid import cell_order
 
 # Rows and columns together. Each costs memory whether or not it has cells.
 MAX_LINES = 10_000_000
@@ -138,7 +139,7 @@ def _stored_cells(matrix: UserData, name: str) -> _Cells:
             f"{name} is infinite in row {stored.row[first]}, column {stored.col[first]}."
         )
     height, width = matrix.shape
-    order = np.argsort(stored.row.astype(np.int64) * width + stored.col, kind="stable")
+    order = cell_order(stored.row, stored.col, (height, width))
     return _Cells(
         row_labels=pd.RangeIndex(height),
         column_labels=pd.RangeIndex(width),

@@ -156,7 +156,10 @@ class Grid:
         return cast(Values, values.take(self.column))
 
     def row_sums(self, values: Array) -> Array:
-        return _sums(self.row, values, self.shape[0])
+        sums = np.zeros(self.shape[0])
+        has_cells = self.row_counts > 0
+        sums[has_cells] = np.add.reduceat(values, self.starts[:-1][has_cells], dtype=float)
+        return sums
 
     def column_sums(self, values: Array) -> Array:
         return _sums(self.column, values, self.shape[1])
