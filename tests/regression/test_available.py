@@ -60,3 +60,10 @@ def test_answers_or_refuses_clearly(rng):
     Y[:, 1] = np.nan
     with pytest.raises(ValueError, match="'y2' is missing in every row"):
         RRR(Y, X, missing="available")
+
+
+@pytest.mark.parametrize("scaling", ["noise", "whiten"])
+def test_whitening_is_refused(rng, scaling):
+    Y, X, _ = simulate(rng, 50, 3, 4, 1, size=2)
+    with pytest.raises(ValueError, match="no scaling but 'standardize'"):
+        RRR(with_holes(rng, Y), X, missing="available").fit(1, scaling=scaling)

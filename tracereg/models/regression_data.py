@@ -51,6 +51,8 @@ class RegressionData:
         """``rows`` are these rows, with the clusters and folds of this fit."""
         data = self.compressed
         options = solver.options_in_force(options, data.projection)
+        if request.scaling != "auto":  # Preparing the rows checks that they can take it.
+            options = replace(options, scaling=request.scaling)
         found = self.findings if learning.needs_examining(request, options) else CLASSICAL
         options = learning.with_rows_learned(options, request, found, data, rows, as_observed)
         if options.cross_validates or options.serial or options.cov_type != "nonrobust":

@@ -143,7 +143,7 @@ def with_scaling_learned(
 ) -> Options:
     projection = prepared.filtered or prepared.projection
     if request.scaling != "auto":
-        return replace(options, scaling=request.scaling)
+        return options
     scaling = None
     if options.needs_evidence:
         scaling = "standardize" if responses.differ_widely(projection) else None
