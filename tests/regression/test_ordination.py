@@ -192,6 +192,16 @@ def test_chosen_terms_keep_their_coding(rng):
     close(rows.block.predictors.dense(), expected)
 
 
+def test_a_strong_term_enters_among_useless_ones(rng):
+    chosen = []
+    for _ in range(20):
+        X = rng.normal(size=(100, 10))
+        Y = X[:, :1] + rng.normal(size=(100, 5))
+        chosen.append(tr.ReducedRankRegression(Y, X).step(permutations=99).terms)
+    assert all(terms[:1] == ["x1"] for terms in chosen)
+    assert np.mean([len(terms) > 1 for terms in chosen]) <= 0.2
+
+
 def test_noise_seldom_enters(rng):
     models = (tr.ReducedRankRegression(*rng.normal(size=(2, 30, 10))) for _ in range(60))
     found = [model.step(permutations=99) for model in models]

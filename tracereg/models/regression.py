@@ -377,7 +377,8 @@ class ReducedRankRegression(Model):
         """Forward selection with the double stopping rule, as in vegan's ``ordiR2step``.
 
         If all terms together are significant, the best one enters for as long as its p-value is at
-        most ``alpha``, and the adjusted R² stays at or below that of all terms.
+        most ``alpha``, until the adjusted R² passes that of all terms. Unlike in vegan, the term
+        that passes it enters if it is significant even as the best of those that were left.
 
         Parameters
         ----------

@@ -112,8 +112,12 @@ class Entered(NamedTuple):
 
 def forward(models: Submodels, coding: Coding, alpha: float, shuffling: str) -> Entered:
     """Blanchet, Legendre and Borcard's selection. All terms together must be significant. The one
-    that most raises the adjusted R² then enters, if it is significant and leaves that no higher
-    than it is for all terms. An interaction waits for the terms inside it."""
+    that most raises the adjusted R² then enters, if it is significant, until that is higher than
+    it is for all terms. An interaction waits for the terms inside it.
+
+    The ceiling guards against a term that is significant only as the best of many. So a term may
+    cross it, as the last, on evidence that allows for that choice.
+    """
     term_of = coding.term_of
     current = models.fit(term_of < 0)
     whole = models.fit(term_of >= 0)
@@ -128,22 +132,32 @@ def forward(models: Submodels, coding: Coding, alpha: float, shuffling: str) -> 
     terms = list(map(set, coding.terms))
     waiting = list(range(len(terms)))
     rows = {}
+
+    def adds_signal(others: list[int], given: Submodel) -> bool:
+        if not given.df:  # This is the test of all terms, which has been passed.
+            return True
+        together = models.fit(np.isin(term_of, others), given)
+        return models.test(together, given)[1] <= alpha
+
     while waiting and not reason:
         ready = [x for x in waiting if not any(terms[other] < terms[x] for other in waiting)]
         fits = {term: models.fit(term_of == term, current) for term in ready}
         term = max(ready, key=lambda x: fits[x].rsquared_adj)
         fit = fits[term]
         name = coding.term_names[term]
+        crosses = fit.rsquared_adj * TIED > whole.rsquared_adj
         if fit.rsquared_adj <= current.rsquared_adj:
             reason = "no other term raises the adjusted R2"
-        elif fit.rsquared_adj * TIED > whole.rsquared_adj:
-            reason = f"{name} would bring the adjusted R2 to {fit.rsquared_adj:.3f}, above theirs"
         elif (test := models.test(fit, current))[1] > alpha:
             reason = f"{name} has p = {test[1]:.3g}"
+        elif crosses and test[1] * len(ready) > alpha and not adds_signal(waiting, current):
+            reason = f"{name} would exceed that R2, with p = {test[1]:.3g} as best of {len(ready)}"
         else:
             rows[term] = (fit.df - current.df, fit.rsquared, fit.rsquared_adj, *test)
             waiting.remove(term)
             current = fit
+            if crosses and waiting:
+                reason = "the adjusted R2 has passed that of all terms"
     table = AnovaFrame(list(rows.values()), [coding.term_names[x] for x in rows], _COLUMNS)
     table.attrs["notes"] = [*notes, f"Stopped, as {reason or 'every term has entered'}."]
     return Entered(list(rows), table)
