@@ -60,3 +60,14 @@ def test_triplot_labels_are_literal_and_apart(data):
     boxes = [Text.get_window_extent(text).shrunk(0.9, 0.8) for text in labels]
     assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
     assert f"{results.rsquared_by_component[1]:.1%}" in ax.get_xlabel()
+
+
+def test_an_unconstrained_ordination_shows_principal_components(data):
+    ax = tr.rsc("cols('y*') ~ 1", data).fit("full").plot_triplot()
+    rows = next(line for line in ax.lines if line.get_label() == "rows").get_xydata()
+    responses = data.filter(regex="^y")
+    components = np.linalg.svd(responses - responses.mean(), full_matrices=False)[0][:, :2]
+    assert_allclose(
+        np.abs(components.T @ rows) / np.linalg.norm(rows, axis=0), np.eye(2), atol=1e-8
+    )
+    assert ax.get_xlabel().startswith("PC1")

@@ -66,7 +66,7 @@ def triplot(
     groups: UserData,
     ax: Axes | None,
 ) -> Axes:
-    if not results.rank:
+    if not results.rank and len(results.design.row_labels):
         return canvas.say(canvas.axes(ax), "Rank 0: there are no components to plot.")
     if len(components) != 2:
         raise ValueError(f"components must be two numbers, not {components!r}.")
