@@ -214,3 +214,11 @@ def test_weights_of_new_rows_are_matched_by_label(data):
         assert_allclose(
             results.get_prediction(data, weights=weights).se_obs, results.get_prediction().se_obs
         )
+
+
+def test_errors_name_the_remedy_and_the_column():
+    data = pd.DataFrame({"y1": [1, 2, 3, 4], "y2": [1, 0, 2, 3], "x": [1, 3, 2, 5], "g": [*"abab"]})
+    with pytest.raises(TypeError, match="family='binomial'"):
+        tr.rsc("g ~ x", data)
+    with pytest.raises(ValueError, match=r"row 1\), for 'y2'\."):
+        tr.rsc("log2(cols('y*')) ~ x", data)

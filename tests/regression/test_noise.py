@@ -398,3 +398,9 @@ def test_folds_within_one_group_are_refused(rng):
     results = RRR(*simulate(rng, 8, 20)[:2]).fit(groups=np.arange(8) // 4)
     with pytest.raises(ValueError, match="two groups"):
         results.cross_validate(2)
+
+
+def test_anova_says_how_to_get_the_textbook_table(rng):
+    model = RRR(autoregressive(rng, 100, 3, 0.8), autoregressive(rng, 100, 2, 0.8))
+    assert "cov_type='nonrobust'" in repr(model.fit().anova(permutations=9))
+    assert "cov_type" not in repr(model.fit(cov_type="nonrobust").anova(permutations=9))

@@ -146,7 +146,9 @@ def as_numbers(column: pd.Series, name: Hashable) -> Array:
         reject_disguised(counts, name, column, may_be_category=False)
     raise TypeError(
         f"Column {name!r} must be numeric, but it holds {kind} values such as "
-        f"{next(iter(counts))!r}. Leave it out, make it the index, or recode it as numbers."
+        f"{next(iter(counts))!r}. If it is the response of a regression, pass family='binomial' "
+        "for two levels, or 'categorical' or 'ordinal' for more. Otherwise leave it out, make it "
+        "the index, or recode it as numbers."
     )
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
+from tracereg.arguments import listing
 from tracereg.data.containers import numeric_array
 from tracereg.data.table import Table
 from tracereg.data.values import Factorized, as_numbers, kind_of, trimmed
@@ -51,11 +54,15 @@ class Variable:
         given = self.values
         values = as_numbers(given, self.name) if isinstance(given, pd.Series) else given
         if self.expression:
-            undefined = np.asarray(~np.isfinite(values).reshape(len(values), -1).all(axis=1))
+            cells = ~np.isfinite(values).reshape(len(values), -1)
+            undefined = np.asarray(cells.any(axis=1))
             if holes_allowed:
                 undefined &= ~self.table.missing(self.expression.columns)
                 undefined &= ~self.expression.missing(self.table)
-            self._reject(undefined)
+            block = self.expression.block_columns
+            has_each_column = len(block) == cells.shape[1]
+            at_fault = compress(block, cells[undefined].any(axis=0)) if has_each_column else ()
+            self._reject(undefined, list(at_fault))
         return values
 
     def matrix(self, holes_allowed: bool = False) -> Array:
@@ -86,13 +93,14 @@ class Variable:
             self._reject(self.series.isna().to_numpy())
         return trimmed(self.series)
 
-    def _reject(self, undefined: Mask) -> None:
+    def _reject(self, undefined: Mask, columns: Sequence[str] = ()) -> None:
         if undefined.any():
             first = self.table.row_label(int(undefined.argmax()))
+            where = f", for {listing(map(repr, columns))}" if columns else ""
             raise ValueError(
                 f"The term {self.name} is infinite or undefined in {undefined.sum():,} of "
-                f"{len(undefined):,} rows (first: row {first}). Change the term, or set those "
-                "values to NaN to drop the rows."
+                f"{len(undefined):,} rows (first: row {first}){where}. Change the term, or set "
+                "those values to NaN to drop the rows."
             )
 
     def is_rowwise(self) -> bool:

@@ -81,6 +81,8 @@ def anova_table(
         notes.append("The responses are standardized; fit with scaling=None for their own units.")
     if options.serial:
         notes.append(f"The rows are filtered for a serial correlation of {options.serial:g}.")
+    if options.run_length and "cov_type" in options.learned:
+        notes.append("The rows look serial; fit with cov_type='nonrobust' for the textbook table.")
     if by == "margin" and (left_out := [x for x in coding.term_names if x not in hypotheses]):
         notes.append(f"Inside an interaction, so not tested: {listing(left_out)}.")
     if aliased := [name for name, hypothesis in hypotheses.items() if not hypothesis.df]:
