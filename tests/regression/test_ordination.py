@@ -161,6 +161,19 @@ def test_distances_are_partitioned_too():
     close(table.rsquared_adj, VEGAN["distances"])
 
 
+@pytest.mark.parametrize("make", [tr.cca, tr.dbrda])
+def test_the_rank_and_its_tests_agree(make):
+    rng = np.random.default_rng(0)
+    gradients = rng.normal(size=(60, 6))
+    means = np.exp(0.5 * gradients[:, :2] @ rng.normal(size=(2, 20)) + rng.normal(size=(60, 20)))
+    data = pd.DataFrame(rng.poisson(means)).add_prefix("sp")
+    data = data.join(pd.DataFrame(gradients).add_prefix("x"))
+    results = make("cols('sp*') ~ .", data).fit()
+    pvalues = results.rank_test().pvalue
+    assert results.rank == (pvalues <= 0.04).sum() == 2
+    assert_allclose(pvalues, results.anova("axis").pvalue[: len(pvalues)], atol=0.08)
+
+
 def test_forward_selection_is_vegans():
     steps = tr.rsc(HELLINGER + " ~ .", DATA).step()
     assert steps.terms == VEGAN["steps"]["terms"]

@@ -168,12 +168,29 @@ class PermutationTests:
     def _reached(self, shuffle: Shuffle, count: int, progress: bool) -> Array:
         """For each hypothesis, how many permutations reach its observed statistic."""
         reached = np.zeros(len(self._hypotheses))
-        for batch in track(list(chunks(count, self._permuted_columns.size)), "Permuting", progress):
-            products = self._basis.T @ shuffle(self._permuted_columns, batch.stop - batch.start)
+        length, width = self._basis.shape
+        narrow, wide = sorted([width, self._permuted_columns.shape[1]])
+        size = narrow * max(length, wide)
+        for batch in track(list(chunks(count, size)), "Permuting", progress):
+            products = self._permuted_products(shuffle, batch.stop - batch.start)
             for number, observed in enumerate(self.ratios):
                 ratios = self._permuted_ratios(products, number)
                 reached[number] += np.sum(ratios >= observed * TIED)
         return reached
+
+    def _permuted_products(self, shuffle: Shuffle, count: int) -> Array:
+        """Moving the basis the other way gives the same products, and is cheaper if it is the
+        narrower of the two, as it is by far beside principal coordinates."""
+        basis = self._basis
+        columns = self._permuted_columns
+        length, width = basis.shape
+        if columns.shape[1] <= width:
+            return basis.T @ shuffle(columns, count)
+        signed = shuffle(np.arange(1.0, length + 1)[:, None], count)
+        sources = np.abs(signed[..., 0]).astype(np.intp) - 1
+        moved = np.empty((count, width, length))
+        moved[np.arange(count)[:, None], :, sources] = np.sign(signed) * basis
+        return (moved.reshape(-1, length) @ columns).reshape(count, width, -1)
 
     def _permuted_ratios(self, products: Array, number: int) -> Array:
         hypothesis = self._hypotheses[number]

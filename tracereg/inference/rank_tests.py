@@ -18,7 +18,7 @@ _DRAWS = 999
 # A bound on a p-value that is below this is reported without simulating.
 _SIMULATE_ABOVE = 1e-3
 # Testing stops at the first p-value above this.
-_STOP_ABOVE = 0.2
+STOP_ABOVE = 0.2
 # Roy's test is used where the residual degrees of freedom exceed the responses by this many.
 _SPARE_DF_FOR_ROY = 5
 
@@ -62,7 +62,7 @@ def _largest_roots(projection: Projection) -> dict[str, Array]:
 
 def _sequentially(spectrum: Spectrum, test: Callable[[Spectrum, int], float]) -> dict[str, Array]:
     pvalues: list[float] = []
-    while len(pvalues) < spectrum.usable and max(pvalues, default=0) <= _STOP_ABOVE:
+    while len(pvalues) < spectrum.usable and max(pvalues, default=0) <= STOP_ABOVE:
         pvalues.append(test(spectrum, len(pvalues)))
     return {"singular_value": spectrum.values[: len(pvalues)], "pvalue": np.array(pvalues)}
 

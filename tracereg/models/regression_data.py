@@ -47,14 +47,22 @@ class RegressionData:
     def findings(self) -> Findings:
         return examine(self.compressed, self.rows, as_observed, self.reread)
 
+    def _found(self, options: Options, request: Request) -> Findings:
+        return self.findings if learning.needs_examining(request, options) else CLASSICAL
+
+    def with_rows_learned(self, rows: Rows, options: Options, request: Request) -> Options:
+        data = self.compressed
+        found = self._found(options, request)
+        return learning.with_rows_learned(options, request, found, data, rows, as_observed)
+
     def fit(self, rows: Rows, options: Options, request: Request) -> Fit:
         """``rows`` are these rows, with the clusters and folds of this fit."""
         data = self.compressed
         options = solver.options_in_force(options, data.projection)
         if request.scaling != "auto":  # Preparing the rows checks that they can take it.
             options = replace(options, scaling=request.scaling)
-        found = self.findings if learning.needs_examining(request, options) else CLASSICAL
-        options = learning.with_rows_learned(options, request, found, data, rows, as_observed)
+        found = self._found(options, request)
+        options = self.with_rows_learned(rows, options, request)
         if options.cross_validates or options.serial or options.cov_type != "nonrobust":
             self.reread()
         if options.run_length and not request.run_length:

@@ -10,20 +10,17 @@ from tracereg.arguments import refuse
 from tracereg.core.estimate import Estimate
 from tracereg.core.geometry import Geometry
 from tracereg.core.options import Options
-from tracereg.data.rows import LabelledRows, MemoryRows
+from tracereg.data.rows import LabelledRows
 from tracereg.estimates.regression import RegressionDetail
 from tracereg.formula.design import Design
-from tracereg.inference import permutation
-from tracereg.inference.anova import anova
 from tracereg.linalg.projection import Projection
 from tracereg.models.regression_data import Fit, RegressionData
-from tracereg.results.shuffling import shuffling_of
+from tracereg.results.shuffling import axis_pvalues
 from tracereg.solvers.noise.learning import Request
 from tracereg.solvers.projection.spectrum import decompose
 
-# The chance of adding an axis that is not there, and the permutations for each test.
+# The chance of adding an axis that is not there.
 _LEVEL = 0.04
-_PERMUTATIONS = 299
 
 
 def in_geometry(design: Design, request: Request, options: Options, df: int) -> Request:
@@ -49,25 +46,18 @@ def fit_in_geometry(
     data: RegressionData, rows: LabelledRows, geometry: Geometry, options: Options, request: Request
 ) -> Fit:
     projection = data.compressed.projection
-    if geometry.masses is None or not options.rank_is_free:
+    if options.rank_is_free and options.sigma is None:
+        # The tests rearrange the rows as the model of the noise allows.
+        learned = data.with_rows_learned(rows.numbers, options, request)
+        spectrum = decompose(projection, None)
+        pvalues = axis_pvalues(spectrum, rows.in_memory(geometry.name), geometry, learned, _LEVEL)
+        rank = int(np.count_nonzero(pvalues <= _LEVEL))
+        options, estimate = data.fit(rows.numbers, replace(options, rank=rank), request)
+        selection = replace(estimate.selection, chosen_by="permutation tests")
+        estimate = replace(estimate, selection=selection)
+    else:
         options, estimate = data.fit(rows.numbers, options, request)
-        return Fit(options, _without_shift(estimate, projection, geometry.shift))
-    rank = _tested_rank(projection, rows.in_memory("cca"), geometry, options.seed)
-    options, estimate = data.fit(rows.numbers, replace(options, rank=rank), request)
-    selection = replace(estimate.selection, chosen_by="permutation tests")
-    return Fit(options, replace(estimate, selection=selection))
-
-
-def _tested_rank(projection: Projection, rows: MemoryRows, geometry: Geometry, seed: int) -> int:
-    """For correspondence analysis, whose heaviest rows can hide their noise from the residuals."""
-    spectrum = decompose(projection, None)
-    cov_type = "nonrobust" if rows.block.clusters is None else "cluster"
-    shuffle = shuffling_of(rows, cov_type, _PERMUTATIONS, None, None, seed).shuffle
-    for rank, axis in enumerate(permutation.axes(spectrum.left, spectrum.usable)):
-        table = anova(spectrum, rows.block, [axis], shuffle, _PERMUTATIONS, False, geometry)
-        if table.pvalue[0] > _LEVEL:
-            return rank
-    return spectrum.usable
+    return Fit(options, _without_shift(estimate, projection, geometry.shift))
 
 
 def _without_shift(

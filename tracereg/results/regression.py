@@ -25,7 +25,7 @@ from tracereg.inference import resampling, sandwich, score_tests
 from tracereg.inference.comparison import compare_rules
 from tracereg.inference.influence import influence
 from tracereg.inference.ordination import eigenvalues
-from tracereg.inference.rank_tests import rank_tests
+from tracereg.inference.rank_tests import STOP_ABOVE, rank_tests
 from tracereg.inference.regression_samples import bootstrap_draw, bootstrap_of_fit, runs_for_folds
 from tracereg.linalg.arrays import Array, Indices, Mask, row_squares
 from tracereg.linalg.projection import Projection
@@ -42,7 +42,7 @@ from tracereg.results.ordination import Ordination, numbered, ordination_of
 from tracereg.results.prediction import Prediction
 from tracereg.results.regression_plots import residual_plot, triplot
 from tracereg.results.regression_summary import by_choice, describe
-from tracereg.results.shuffling import shuffling_of
+from tracereg.results.shuffling import axis_pvalues, exchange, shuffling_of
 from tracereg.solvers import regression as solver
 from tracereg.solvers.glm import solver as glm
 from tracereg.solvers.noise.serial import as_modelled
@@ -520,7 +520,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         DataFrame
             Indexed by the rank under the null hypothesis, with the statistic and its ``pvalue``.
             The first rank that is not rejected is the test's estimate. With a family, the tests
-            are by random signs, and end at rank 20 or just past that of the fit.
+            are by random signs, and end at rank 20 or just past that of the fit. In `cca` and
+            `dbrda` they are the permutation tests that choose the default rank.
         """
         if self.options.family is not None:
             rng = np.random.default_rng(self.options.seed)
@@ -529,8 +530,15 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             return pd.DataFrame(tests, columns=score_tests.Test._fields).rename_axis("rank")
         if self.cov_type == "cluster" and 0 < self._detail.clusters < passes.FEWEST_CLUSTERS:
             raise ValueError(f"rank_test() needs at least {passes.FEWEST_CLUSTERS} clusters.")
-        table = pd.DataFrame(rank_tests(self._projection("rank_test()"), self.options.scaling))
-        return table.rename_axis("rank")
+        geometry = self.design.geometry
+        if geometry.name == "RDA":
+            table = rank_tests(self._projection("rank_test()"), self.options.scaling)
+        else:
+            spectrum = self._tested("rank_test()")
+            fitted = self._fitted_rows("rank_test()")
+            pvalues = axis_pvalues(spectrum, fitted, geometry, self.options, STOP_ABOVE)
+            table = {"singular_value": spectrum.values[: len(pvalues)], "pvalue": pvalues}
+        return pd.DataFrame(table).rename_axis("rank")
 
     def anova(
         self,
@@ -596,11 +604,7 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
 
     @property
     def _exchange(self) -> str:
-        """The kind of errors that says how rows are rearranged. Correspondence analysis permutes
-        the predictors, to which unequal noise does not matter."""
-        is_unequal = self.cov_type.startswith("HC")
-        is_cca = self.design.geometry.masses is not None
-        return "nonrobust" if is_unequal and is_cca else self.cov_type
+        return exchange(self.cov_type, self.design.geometry)
 
     def _tested(self, what: str) -> Spectrum:
         projection = self._projection(what)

@@ -1,18 +1,30 @@
-"""How the rows are rearranged for a permutation test."""
+"""How the rows are rearranged for a permutation test, and the rank that such tests give."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tracereg.arguments import Seed, check_integer, seed_of
+from tracereg.core.geometry import Geometry
+from tracereg.core.options import Options
+from tracereg.core.solver import as_observed
 from tracereg.data.rows import MemoryRows
 from tracereg.data.types import UserData
 from tracereg.inference import permutation
+from tracereg.inference.anova import anova
 from tracereg.inference.resampling import units_of
-from tracereg.linalg.arrays import Indices
+from tracereg.linalg.arrays import Array, Indices
+from tracereg.solvers.noise.serial import as_modelled
+from tracereg.solvers.projection.passes import FEWEST_CLUSTERS
+from tracereg.solvers.projection.spectrum import Spectrum
+
+# The permutations for the test of an axis, and the number of axes that share them.
+_AXIS_DRAWS = 299
+_AXES_TOGETHER = 6
 
 
 class Shuffling(NamedTuple):
@@ -59,6 +71,38 @@ def shuffling_of(
     units = {"cluster": "clusters", "runs": "runs of rows"}.get(cov_type, "rows")
     codes = pd.factorize(units_of(rows.block))[0]
     return Shuffling(permutation.by_cluster_signs(codes, rng), count, f"sign flips of {units}")
+
+
+def exchange(cov_type: str, geometry: Geometry) -> str:
+    """The kind of errors that says how rows are rearranged. Correspondence analysis permutes the
+    predictors, to which unequal noise does not matter."""
+    is_unequal = cov_type.startswith("HC")
+    return "nonrobust" if is_unequal and geometry.masses is not None else cov_type
+
+
+def axis_pvalues(
+    spectrum: Spectrum, rows: MemoryRows, geometry: Geometry, options: Options, stop_above: float
+) -> Array:
+    """The tests of the rank of `cca` and `dbrda`, up to the first p-value above a level.
+
+    Normal theory fits neither: the heaviest rows of a correspondence analysis can hide their noise
+    from the residuals, and principal coordinates are made of the very rows that they describe.
+    """
+    block = as_modelled(rows.block, as_observed, options).in_memory("A permutation")
+    has_few_clusters = 0 < block.group_count("clusters") < FEWEST_CLUSTERS
+    cov_type = "nonrobust" if has_few_clusters else exchange(options.cov_type, geometry)
+    rows = replace(rows, block=block)
+    shuffle = shuffling_of(rows, cov_type, _AXIS_DRAWS, None, None, options.seed).shuffle
+    axes = permutation.axes(spectrum.left, spectrum.usable)
+    # Permuted predictors are each axis's own, so there is nothing for axes to share.
+    together = _AXES_TOGETHER if geometry.masses is None else 1
+    pvalues: list[float] = []
+    while len(pvalues) < len(axes) and max(pvalues, default=0) <= stop_above:
+        tested = axes[len(pvalues) : len(pvalues) + together]
+        table = anova(spectrum, block, tested, shuffle, _AXIS_DRAWS, False, geometry)
+        pvalues.extend(table.pvalue[:-1])
+    rising = np.maximum.accumulate(np.array(pvalues))
+    return rising[: np.count_nonzero(rising <= stop_above) + 1]
 
 
 def _members(plot: Indices) -> Indices:
