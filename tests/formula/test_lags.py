@@ -51,6 +51,15 @@ def test_the_default_finds_the_rank_of_an_autoregression(series):
         ("lag(g) * lag(x, 1:2)", "g1 * (x1 + x2)"),
         ("lag(cbind(x, y2)) + Condition(lag(g))", "x1 + y21 + Condition(g1)"),
         ("lag(x, by=g)", "x_by_g"),
+        ("lag(log(cols('x')))", "log(x1)"),
+        ("lag(log(x), 1:2)", "log(x1) + log(x2)"),
+        ("diff(x)", "I(x - x1)"),
+        ("diff(x, by=g)", "I(x - x_by_g)"),
+        ("diff(log(x), lag=2)", "log(x / x2)"),
+        ("diff(diff(x))", "I(x - 2 * x1 + x2)"),
+        ("abs(diff(x)):g", "abs(x - x1):g"),
+        ("lag(diff(x), 0:1)", "I(x - x1) + I(x1 - x2)"),
+        ("diff(2 * cbind(x, y2) + 1)", "I(x - x1) + I(y2 - y21)"),
     ],
 )
 def test_a_lag_is_the_column_that_pandas_shifts(series, term, plain):
@@ -65,6 +74,17 @@ def test_a_lag_is_the_column_that_pandas_shifts(series, term, plain):
     expected = tr.rsc(f"y1 ~ {plain}", shifted).fit(1).fittedvalues
     results = tr.rsc(f"y1 ~ {term}", series.sample(frac=1, random_state=0)).fit(1)
     pd.testing.assert_frame_equal(results.fittedvalues.sort_index(), expected, check_freq=False)
+
+
+def test_differences_of_a_block_stand_on_either_side(series):
+    formula = "diff(cols('y*')) ~ lag(diff(cols('y*')), 1:2)"
+    results = tr.rsc(formula, series).fit("full")
+    var = VAR(series[["y1", "y2", "y3"]].diff()[1:]).fit(2)
+    assert_allclose(results.params, var.params)
+    assert results.params.columns[0] == "diff(y1)"
+    assert results.params.index[-1] == "lag(diff(y3), 2)"
+    assert_allclose(pickle.loads(pickle.dumps(results)).predict(series)[3:], var.fittedvalues)
+    assert_allclose(tr.rsc(formula, dd.from_pandas(series, 3)).fit("full").params, var.params)
 
 
 def test_a_missing_period_is_a_missing_value(series):
@@ -110,6 +130,8 @@ def test_the_callers_own_lag_is_kept(series):
         ("lag(x, -1)", None, "steps from 0"),
         ("lag(x, 1.5)", None, "steps from 0"),
         ("lag(x, 1:99999999)", None, "steps from 0"),
+        ("lag(rowSums(cols('y*')))", None, "inside the function"),
+        ("abs(diff(cols('y*')))", None, "several terms"),
         ("lag(z)", None, "no column 'z'"),
         ("lag(x)", pd.date_range("2001", periods=100).repeat(2), "by=firm"),
         ("lag(x)", pd.Index(np.arange(200)[::-1], name="year"), "sort_index"),

@@ -67,7 +67,6 @@ def test_an_unconstrained_ordination_shows_principal_components(data):
     rows = next(line for line in ax.lines if line.get_label() == "rows").get_xydata()
     responses = data.filter(regex="^y")
     components = np.linalg.svd(responses - responses.mean(), full_matrices=False)[0][:, :2]
-    assert_allclose(
-        np.abs(components.T @ rows) / np.linalg.norm(rows, axis=0), np.eye(2), atol=1e-8
-    )
+    cosines = components.T @ rows / np.linalg.norm(rows, axis=0)
+    assert_allclose(np.abs(cosines), np.eye(2), atol=1e-8)
     assert ax.get_xlabel().startswith("PC1")

@@ -19,7 +19,7 @@ from tracereg.data.time import Lag
 from tracereg.formula.crossing import OPERATORS, Crossing, is_intercept
 from tracereg.formula.expression import Expression
 from tracereg.formula.functions import FUNCTIONS
-from tracereg.formula.lags import LagReader
+from tracereg.formula.lags import SHIFTS, LagReader
 from tracereg.formula.namespace import Namespace
 from tracereg.formula.tokens import Token, call, closing, is_bracketed, present, scan, split
 from tracereg.formula.transforms import TRANSFORMS
@@ -94,9 +94,17 @@ def parse(
     if len(sides) != 2 or not all(sides):
         raise ValueError(f"A formula has the form 'responses ~ terms'; found {text!r}.")
     parser = _Parser(Formula(text), table, namespace, set(reserved), frames)
-    if not ("lag" in namespace and callable(namespace["lag"])):
-        reader = LagReader(text, parser.matching, parser.formula.lags, parser.blocks)
-        sides = [reader.replaced(side) for side in sides]
+    reader = LagReader(
+        text=text,
+        functions=[
+            name for name in SHIFTS if not (name in namespace and callable(namespace[name]))
+        ],
+        matching=parser.matching,
+        lags=parser.formula.lags,
+        blocks=parser.blocks,
+        computed=parser.computed,
+    )
+    sides = [reader.replaced(side) for side in sides]
     parser.read_responses(sides[0])
     parser.read_right_side(sides[1])
     return parser.formula
@@ -115,6 +123,7 @@ class _Parser:
     reserved: set[str]
     frames: Mapping[str, list[str]]
     blocks: dict[str, list[str]] = field(default_factory=dict)
+    computed: dict[str, list[Token]] = field(default_factory=dict)
     on_right_side: bool = False
 
     def read_responses(self, tokens: list[Token]) -> None:
@@ -271,12 +280,18 @@ class _Parser:
         if first.text in self.frames and not self.on_right_side:
             return self.frames[first.text]
         if first.text in self.blocks:
-            return self.blocks[first.text]
+            return list(map(self._member, self.blocks[first.text]))
         if first.text not in self.table and first.text not in self.formula.lags:
             raise self.table.unknown(first.text)
         if self.on_right_side and self.formula.text.startswith("Q(", first.start):
             self.formula.spellings[first.text] = patsy_name(self._source(tokens), tokens)
         return [first.text]
+
+    def _member(self, name: str) -> str:
+        """Of a block of lags or differences."""
+        if name not in self.computed:
+            return name
+        return self._entered(translate(name, self.computed[name], self.table, self.namespace))
 
     def _remaining(self) -> list[str]:
         keys = [key for key in (*self.table.keys, *self.table.arrays) if key not in self.reserved]
@@ -318,6 +333,10 @@ class _Parser:
         new = translate(self._source(tokens), inside, self.table, self.namespace, block)
         if self.on_right_side and not block:
             new = replace(new, text=patsy_name(new.text, tokens))
+        return self._entered(new)
+
+    def _entered(self, new: Expression) -> str:
+        """Its text, or that of an equal expression which came before."""
         for known in self.formula.expressions.values():
             if (known.code, known.columns) == (new.code, new.columns):
                 return known.text
@@ -339,6 +358,11 @@ class _Parser:
                 blocks.add(tuple(dict.fromkeys(self._block(tokens[position : end + 1]))))
                 token = Token("block", "", token.start, tokens[end].end)
             elif token.kind == "name" and token.text in named:
+                if self.computed.keys() & set(named[token.text]):
+                    raise ValueError(
+                        f"{token.text} is several terms, and cannot stand inside a function. Put "
+                        "the function inside, as in diff(log(cols('y*')))."
+                    )
                 blocks.add(tuple(named[token.text]))
                 token = token._replace(kind="block")
             done.append(token)

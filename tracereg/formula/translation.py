@@ -22,7 +22,7 @@ from tracereg.formula.transforms import TRANSFORMS
 _SPECIAL = ("%%", "%/%", "%in%")
 _TIGHT = ("^", "**", ".")
 # These look like functions, but are part of the formula's own syntax.
-_READ_BY_PARSER = ("Condition", "cbind", "cols", "lag", "offset", "lowrank", "treated")
+_READ_BY_PARSER = ("Condition", "cbind", "cols", "lag", "diff", "offset", "lowrank", "treated")
 
 
 def translate(
