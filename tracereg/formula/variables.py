@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -60,9 +59,10 @@ class Variable:
                 undefined &= ~self.table.missing(self.expression.columns)
                 undefined &= ~self.expression.missing(self.table)
             block = self.expression.block_columns
-            has_each_column = len(block) == cells.shape[1]
-            at_fault = compress(block, cells[undefined].any(axis=0)) if has_each_column else ()
-            self._reject(undefined, list(at_fault))
+            at_fault = []
+            if len(block) == cells.shape[1]:
+                at_fault = [block[x] for x in np.flatnonzero(cells[undefined].any(axis=0))]
+            self._reject(undefined, at_fault)
         return values
 
     def matrix(self, holes_allowed: bool = False) -> Array:

@@ -10,6 +10,7 @@ from tracereg.linalg.arrays import EPS, Array
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.edges import largest_root_tail, white_edge
 from tracereg.linalg.projection import Projection
+from tracereg.solvers.noise.feedback import FeedbackTests
 from tracereg.solvers.projection.calibration import sign_flip_pvalue, variance_along
 from tracereg.solvers.projection.remainder import inflation
 from tracereg.solvers.projection.spectrum import Spectrum, decompose
@@ -23,13 +24,16 @@ STOP_ABOVE = 0.2
 _SPARE_DF_FOR_ROY = 5
 
 
-def rank_tests(projection: Projection, scaling: str | None) -> dict[str, Array]:
+def rank_tests(
+    projection: Projection, scaling: str | None, feedback: FeedbackTests | None
+) -> dict[str, Array]:
     """For each rank from 0, the test of "the rank is at most this" against "it is higher".
 
     With enough residuals this is Roy's largest root, whose null law does not depend on the noise
     covariance. Otherwise it is a rotation test, exact for any covariance of normal noise.
     With clusters it is a test that flips their signs. Otherwise, if the rows are not alike, each
-    statistic is divided by the inflation along its component.
+    statistic is divided by the inflation along its component. With ``feedback``, a p-value is
+    at least that of the test which allows for it.
     """
     if not projection.df:
         raise ValueError(
@@ -43,6 +47,9 @@ def rank_tests(projection: Projection, scaling: str | None) -> dict[str, Array]:
         table = _largest_roots(projection)
     else:
         table = _sequentially(decompose(projection, scaling), _by_rotation)
+    if feedback is not None:
+        simulated = [feedback.pvalue(rank) for rank in range(len(table["pvalue"]))]
+        table["pvalue"] = np.maximum(table["pvalue"], simulated)
     # A rank can be rejected only once all lower ones are.
     table["pvalue"] = np.maximum.accumulate(table["pvalue"])
     return table

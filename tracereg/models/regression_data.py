@@ -20,6 +20,7 @@ from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import Columns
 from tracereg.solvers.noise import learning
 from tracereg.solvers.noise.examination import CLASSICAL, examine
+from tracereg.solvers.noise.feedback import FEEDBACK
 from tracereg.solvers.noise.learning import Request
 from tracereg.solvers.noise.screen import Findings
 from tracereg.solvers.noise.stretches import examined
@@ -69,7 +70,10 @@ class RegressionData:
             options = learning.with_shorter_runs(options, data, rows, as_observed)
         prepared = prepare(data, rows, as_observed, options)
         options = learning.with_scaling_learned(options, request, found, prepared)
-        estimate = solver.fit_prepared(prepared, options)
+        feedback = learning.feedback_learned(options, request, prepared)
+        if feedback is not None:
+            options = replace(options, learned=(*options.learned, FEEDBACK))
+        estimate = solver.fit_prepared(prepared, options, feedback=feedback)
         status = replace(estimate.status, out_of_range=self._out_of_range(estimate))
         estimate = replace(estimate, status=status)
         return Fit(options, with_sandwich(estimate, prepared.rows, options.cov_type))

@@ -15,12 +15,9 @@ from tracereg.estimates.regression import RegressionDetail
 from tracereg.formula.design import Design
 from tracereg.linalg.projection import Projection
 from tracereg.models.regression_data import Fit, RegressionData
-from tracereg.results.shuffling import axis_pvalues
+from tracereg.results.shuffling import rank_by_axes
 from tracereg.solvers.noise.learning import Request
 from tracereg.solvers.projection.spectrum import decompose
-
-# The chance of adding an axis that is not there.
-_LEVEL = 0.04
 
 
 def in_geometry(design: Design, request: Request, options: Options, df: int) -> Request:
@@ -50,8 +47,7 @@ def fit_in_geometry(
         # The tests rearrange the rows as the model of the noise allows.
         learned = data.with_rows_learned(rows.numbers, options, request)
         spectrum = decompose(projection, None)
-        pvalues = axis_pvalues(spectrum, rows.in_memory(geometry.name), geometry, learned, _LEVEL)
-        rank = int(np.count_nonzero(pvalues <= _LEVEL))
+        rank = rank_by_axes(spectrum, rows.in_memory(geometry.name), geometry, learned)
         options, estimate = data.fit(rows.numbers, replace(options, rank=rank), request)
         selection = replace(estimate.selection, chosen_by="permutation tests")
         estimate = replace(estimate, selection=selection)

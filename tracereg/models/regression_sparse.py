@@ -11,6 +11,7 @@ from tracereg.core.options import Options
 from tracereg.core.rows import Block
 from tracereg.models.regression_data import Fit, RegressionData
 from tracereg.solvers import regression
+from tracereg.solvers.noise.feedback import FEEDBACK
 from tracereg.solvers.noise.learning import Request
 from tracereg.solvers.selection.solver import choose, fit_chosen
 
@@ -50,7 +51,7 @@ def fit_sparse(block: Block, options: Options, request: Request) -> Fit:
             filters_estimate=noise.filters_estimate,
             cov_type=noise.cov_type,
             run_length=noise.run_length,
-            learned=noise.learned,
+            learned=tuple(name for name in noise.learned if name != FEEDBACK),
         )
         if is_settled:
             break

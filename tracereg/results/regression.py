@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tracereg.arguments import Seed, check_choice, check_integer, check_size, seed_of
+from tracereg.core.closed_form import at_rank
 from tracereg.core.estimate import Estimate, Factors
 from tracereg.core.families.distribution import LEVELLED
 from tracereg.core.rows import Block, Rows
@@ -22,7 +23,7 @@ from tracereg.estimates.least_squares import Basis, Covariance
 from tracereg.estimates.regression import RegressionDetail, predictor_correlations
 from tracereg.formula.new_rows import PREDICTING, Given, read_new
 from tracereg.inference import resampling, sandwich, score_tests
-from tracereg.inference.comparison import compare_rules
+from tracereg.inference.comparison import Verdict, compare_rules
 from tracereg.inference.influence import influence
 from tracereg.inference.ordination import eigenvalues
 from tracereg.inference.rank_tests import STOP_ABOVE, rank_tests
@@ -42,13 +43,14 @@ from tracereg.results.ordination import Ordination, numbered, ordination_of
 from tracereg.results.prediction import Prediction
 from tracereg.results.regression_plots import residual_plot, triplot
 from tracereg.results.regression_summary import by_choice, describe
-from tracereg.results.shuffling import axis_pvalues, exchange, shuffling_of
+from tracereg.results.shuffling import axis_pvalues, exchange, rank_by_axes, shuffling_of
 from tracereg.solvers import regression as solver
 from tracereg.solvers.glm import solver as glm
+from tracereg.solvers.noise.feedback import FEEDBACK, FeedbackTests, feedback_in
 from tracereg.solvers.noise.serial import as_modelled
 from tracereg.solvers.projection import passes
 from tracereg.solvers.projection.preparation import compress, prepare
-from tracereg.solvers.projection.rules import degrees_of_freedom
+from tracereg.solvers.projection.rules import degrees_of_freedom, equivalent_threshold
 from tracereg.solvers.projection.spectrum import Spectrum, decompose
 from tracereg.solvers.selection.solver import for_all_columns
 
@@ -512,6 +514,15 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             return known
         return passes.project_rows(self._fitted_numbers(what), as_observed).projection
 
+    def _feedback(self, what: str) -> FeedbackTests | None:
+        """The fit keeps only that it found feedback, so this reads the rows again."""
+        if FEEDBACK not in self.options.learned:
+            return None
+        projection = self._projection(what)
+        sample = passes.project_rows(self._fitted_numbers(what), as_observed).sample
+        found = feedback_in(sample, projection)
+        return None if found is None else FeedbackTests(found, projection)
+
     def rank_test(self) -> pd.DataFrame:
         """Test, for each rank from 0, whether the true rank is higher.
 
@@ -532,7 +543,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             raise ValueError(f"rank_test() needs at least {passes.FEWEST_CLUSTERS} clusters.")
         geometry = self.design.geometry
         if geometry.name == "RDA":
-            table = rank_tests(self._projection("rank_test()"), self.options.scaling)
+            projection = self._projection("rank_test()")
+            table = rank_tests(projection, self.options.scaling, self._feedback("rank_test()"))
         else:
             spectrum = self._tested("rank_test()")
             fitted = self._fitted_rows("rank_test()")
@@ -693,8 +705,23 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
         modelled = self._projection("compare_ranks()")
         rows = None if self.rows is None else self._modelled("compare_ranks()")
         options = replace(self.options, progress=progress)
-        verdicts = compare_rules(self._detail.unfiltered or modelled, modelled, rows, options)
+        textbook = self._detail.unfiltered or modelled
+        verdicts = compare_rules(textbook, modelled, rows, options)
+        usual = verdicts.get("auto")
+        if usual is not None and (rank := self._default_rank(usual.rank)) != usual.rank:
+            spectrum = decompose(textbook, None if "scaling" in options.learned else self.scaling)
+            threshold = equivalent_threshold(spectrum, at_rank(spectrum.values, rank))
+            verdicts["auto"] = Verdict(rank, threshold)
         return pd.DataFrame(list(verdicts.values()), pd.Index(list(verdicts), name="rule"))
+
+    def _default_rank(self, by_threshold: int) -> int:
+        """The default rule's, after any tests that need the rows."""
+        what = "compare_ranks()"
+        geometry = self.design.geometry
+        if geometry.name != "RDA" and self.options.sigma is None:
+            return rank_by_axes(self._tested(what), self._fitted_rows(what), geometry, self.options)
+        tests = self._feedback(what)
+        return by_threshold if tests is None else tests.limit(by_threshold)
 
     def _scheme(self, problem: resampling.Problem) -> Scheme:
         if self._detail.keeps_unselected(self.estimate.matrix):

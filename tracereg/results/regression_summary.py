@@ -13,6 +13,7 @@ from tracereg.report import Line, Section, number
 from tracereg.report.content import MAX_COEFFICIENT_ROWS
 from tracereg.report.text import shorten
 from tracereg.results import summary
+from tracereg.solvers.noise.feedback import FEEDBACK
 from tracereg.solvers.projection.passes import FEWEST_CLUSTERS
 
 if TYPE_CHECKING:
@@ -102,6 +103,8 @@ def _noise(results: RegressionResults) -> Iterator[Line]:
     elif options.cov_type.startswith("HC"):
         parts.append("unequal by row")
     yield Line("Noise", "; ".join(parts) or "taken as white, with independent rows")
+    if FEEDBACK in options.learned:
+        yield Line("Feedback", "predictors build on past responses; rank tests allow for it")
     if options.cov_type != "nonrobust" and results.estimate.detail.covariance is not None:
         runs = f"clustered in {results.estimate.detail.clusters} runs of neighbouring rows"
         kinds = {"cluster": "clustered", "runs": runs}

@@ -22,6 +22,8 @@ from tracereg.solvers.noise.serial import as_modelled
 from tracereg.solvers.projection.passes import FEWEST_CLUSTERS
 from tracereg.solvers.projection.spectrum import Spectrum
 
+# The chance of adding an axis that is not there.
+_AXIS_LEVEL = 0.04
 # The permutations for the test of an axis, and the number of axes that share them.
 _AXIS_DRAWS = 299
 _AXES_TOGETHER = 6
@@ -103,6 +105,11 @@ def axis_pvalues(
         pvalues.extend(table.pvalue[:-1])
     rising = np.maximum.accumulate(np.array(pvalues))
     return rising[: np.count_nonzero(rising <= stop_above) + 1]
+
+
+def rank_by_axes(spectrum: Spectrum, rows: MemoryRows, geometry: Geometry, options: Options) -> int:
+    pvalues = axis_pvalues(spectrum, rows, geometry, options, _AXIS_LEVEL)
+    return int(np.count_nonzero(pvalues <= _AXIS_LEVEL))
 
 
 def _members(plot: Indices) -> Indices:

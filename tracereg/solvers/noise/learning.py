@@ -12,6 +12,8 @@ serial otherwise                             that, and the filter
 
 The filter always serves the errors, the tests and the default rule. It serves the estimate only
 under that rule, and only if the series is long enough to return to its level.
+
+Whatever the residuals are, predictors that build on past responses get the tests of `feedback`.
 """
 
 from __future__ import annotations
@@ -31,6 +33,7 @@ from tracereg.linalg.projection import Projection
 from tracereg.linalg.threads import serial_blas
 from tracereg.solvers.noise import responses, serial, sorting
 from tracereg.solvers.noise.autoregression import Neighbours
+from tracereg.solvers.noise.feedback import Feedback, feedback_in
 from tracereg.solvers.noise.residuals import Residuals, row_covariance
 from tracereg.solvers.noise.screen import Findings
 from tracereg.solvers.projection.calibration import falling
@@ -114,6 +117,11 @@ def with_rows_learned(
     if not projection.df or data.cells is not None or options.ridge:
         return dependent
 
+    feedback = feedback_in(data.sample, projection)
+    if feedback is not None and feedback.is_made:
+        # A filter would turn lagged levels into lagged changes, and their relation into a rank.
+        return dependent
+
     neighbours = _neighbours(data, rows, working, dependent)
     rho = neighbours.correlation()
     pvalue = neighbours.exogeneity_pvalue(rho)
@@ -152,6 +160,14 @@ def with_scaling_learned(
     if scaling and prepared.data.cells is not None:
         scaling = "standardize"
     return replace(options, scaling=scaling)
+
+
+def feedback_learned(options: Options, request: Request, prepared: Prepared) -> Feedback | None:
+    """It is looked for wherever serial noise is, in a fit by least squares."""
+    looks_at_order = needs_examining(request, options) and request.serial is not False
+    if not looks_at_order or options.ridge or prepared.data.cells is not None:
+        return None
+    return feedback_in(prepared.data.sample, prepared.filtered or prepared.projection)
 
 
 def default_scaling(projection: Projection, kurtosis: float = 1.0) -> str | None:

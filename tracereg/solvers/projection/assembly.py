@@ -16,6 +16,7 @@ from tracereg.linalg.arrays import divide_or_zero
 from tracereg.linalg.lowrank import component_signs
 from tracereg.linalg.projection import Projection, RowProducts
 from tracereg.linalg.whitening import r_factor
+from tracereg.solvers.noise.feedback import FEEDBACK
 from tracereg.solvers.projection import calibration, goodness
 from tracereg.solvers.projection.crossval import Tuning, shrinkage
 from tracereg.solvers.projection.preparation import Prepared
@@ -28,7 +29,7 @@ def _chosen_by(options: Options, folds: int, choice: Choice) -> str:
     if given := given_by(options):
         return given
     if not folds and options.rank_is_free and np.isnan(choice.threshold):
-        return "tests on filtered rows"
+        return "tests with feedback" if FEEDBACK in options.learned else "tests on filtered rows"
     if not folds:
         return RULES[str(options.rank)].description
     return f"{folds}-fold CV, 1-SE rule" if options.one_se else f"{folds}-fold cross-validation"

@@ -30,6 +30,7 @@ from tracereg.estimates.regression import RegressionDetail
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.projection import Projection
 from tracereg.linalg.threads import blas_for
+from tracereg.solvers.noise.feedback import Feedback, FeedbackTests
 from tracereg.solvers.projection import assembly
 from tracereg.solvers.projection.crossval import Tuning, held_out_errors, tune
 from tracereg.solvers.projection.global_test import global_pvalue
@@ -68,7 +69,10 @@ def options_in_force(options: Options, projection: Projection) -> Options:
 
 
 def fit_prepared(
-    prepared: Prepared, options: Options, start: Estimate[RegressionDetail] | None = None
+    prepared: Prepared,
+    options: Options,
+    start: Estimate[RegressionDetail] | None = None,
+    feedback: Feedback | None = None,
 ) -> Estimate[RegressionDetail]:
     """The rows are read again only for folds."""
     data, rows, projection, filtered = prepared
@@ -84,12 +88,20 @@ def fit_prepared(
             choice = at_rank(spectrum.values, tested.rank)
         else:
             choice = _choose(spectrum, options, tuning)
+        tests = None
+        if feedback is not None:
+            tests = FeedbackTests(feedback, filtered or projection)
+            if options.rank_is_free and (limit := tests.limit(choice.rank)) < choice.rank:
+                choice = at_rank(spectrum.values, limit)
         is_soft = tuning is not None and tuning.soft
         components = assembly.leading(spectrum, data.projection, choice.rank, is_soft)
         if data.cells is not None:
             warm = None if start is None else start.matrix
             components = data.cells.refit(components, options, warm)
         estimate = assembly.assemble(spectrum, choice, components, options, tuning, prepared)
+        if tests is not None and not choice.rank:
+            pvalue = max(estimate.detail.overall_pvalue, tests.pvalue(0))
+            estimate = replace(estimate, detail=replace(estimate.detail, overall_pvalue=pvalue))
         if filtered is not None:
             return assembly.with_filtered_errors(estimate, filtered, options)
         return estimate
