@@ -262,8 +262,8 @@ def _canonical_ratios(series: Array, projection: Projection) -> Array:
         series = series - series.mean(axis=1, keepdims=True)
     products = series.transpose(0, 2, 1) @ series
     norms = np.sqrt(np.einsum("bii->bi", products))
-    products = divide_or_zero(products, norms[:, :, None] * norms[:, None, :])
-    root = np.linalg.cholesky(products + _ROUNDING * np.eye(norms.shape[1]))
+    correlations = divide_or_zero(products, norms[:, :, None] * norms[:, None, :])
+    root = np.linalg.cholesky(correlations + _ROUNDING * np.eye(norms.shape[1]))
     size = len(projection.kept)
     explained = root[:, size:, projection.covariate_rank : size]
     return np.linalg.svd(np.linalg.solve(root[:, size:, size:], explained), compute_uv=False) ** 2
