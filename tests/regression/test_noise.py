@@ -404,3 +404,11 @@ def test_anova_says_how_to_get_the_textbook_table(rng):
     model = RRR(autoregressive(rng, 100, 3, 0.8), autoregressive(rng, 100, 2, 0.8))
     assert "cov_type='nonrobust'" in repr(model.fit().anova(permutations=9))
     assert "cov_type" not in repr(model.fit(cov_type="nonrobust").anova(permutations=9))
+
+
+def test_a_series_whose_step_runs_against_its_trend_is_not_sorted_rows(rng):
+    time = np.arange(100)[:, None]
+    after = (time >= 50).astype(float)
+    for _ in range(5):
+        Y = 0.1 * time - 8 * after + 0.7 * autoregressive(rng, 100, 3, 0.9)
+        assert RRR(Y, after).fit().cov_type == "runs"

@@ -5,7 +5,8 @@ independent noise, so that a step of two rows is no longer than a step of one.
 
 A predictor that seldom changes may be an intervention in a series, or a factor by whose levels the
 rows are stored. A series goes on across such a change. Rows that are sorted within the levels start
-over there: their outcome jumps back, against the trend that it has in each level.
+over there: their outcome jumps back, against the trend that it has in each level. So may a series,
+but its responses wander within the levels, where sorted ones are monotone or a trend plus noise.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ def is_sorted(sample: Stretch, width: int) -> bool:
     if sample.have_times:
         return False
     design, responses = np.hsplit(sample.values, [width])
-    if _is_monotone(responses).any() and may_be_sorted(sample, width):
+    if _is_monotone(np.diff(responses, axis=0)).any() and may_be_sorted(sample, width):
         return True
     changes = np.diff(design, axis=0) != 0
     # The levels of such a column last longer, on average, than the root of the number of rows.
@@ -39,7 +40,12 @@ def is_sorted(sample: Stretch, width: int) -> bool:
     is_stepwise &= _is_serial(design, np.ones(len(design), bool))
     starts = 1 + np.flatnonzero(changes[:, is_stepwise].any(axis=1))
     others = design[:, ~is_stepwise]
-    return _start_over(responses, starts) and not _are_mostly_serial(others, sample.follows)
+    if not _start_over(responses, starts) or _are_mostly_serial(others, sample.follows):
+        return False
+    in_level = sample.follows.copy()
+    in_level[starts] = False
+    has_key = _is_monotone(np.diff(responses, axis=0)[in_level[1:]]).any()
+    return bool(has_key) or not _are_mostly_serial(responses, in_level)
 
 
 def may_be_sorted(sample: Stretch, width: int) -> bool:
@@ -48,8 +54,7 @@ def may_be_sorted(sample: Stretch, width: int) -> bool:
     return not (sample.have_times or _are_mostly_serial(design, sample.follows))
 
 
-def _is_monotone(columns: Array) -> Mask:
-    steps = np.diff(columns, axis=0)
+def _is_monotone(steps: Array) -> Mask:
     return np.any(steps > 0, axis=0) != np.any(steps < 0, axis=0)
 
 
