@@ -163,9 +163,10 @@ def with_scaling_learned(
 
 
 def feedback_learned(options: Options, request: Request, prepared: Prepared) -> Feedback | None:
-    """It is looked for wherever serial noise is, in a fit by least squares."""
-    looks_at_order = needs_examining(request, options) and request.serial is not False
-    if not looks_at_order or options.ridge or prepared.data.cells is not None:
+    """Robust errors and clusters do not allow for it, so it is looked for in any least-squares
+    fit whose rows were not declared classical."""
+    is_classical = options.sigma is not None or request.cov_type == "nonrobust"
+    if is_classical or request.serial is False or options.ridge or prepared.data.cells is not None:
         return None
     return feedback_in(prepared.data.sample, prepared.filtered or prepared.projection)
 
