@@ -62,3 +62,11 @@ def diagonal(rng):
 
 
 MODELS = [regression, completion, trace, multitask, diagonal]
+
+
+def autoregressive(rng, rho, length, *shape):
+    """Stationary series of variance 1, along the first axis."""
+    values = rng.normal(size=(length, *shape))
+    for time in range(1, length):
+        values[time] = rho * values[time - 1] + np.sqrt(1 - rho**2) * values[time]
+    return values

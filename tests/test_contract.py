@@ -39,9 +39,9 @@ OWN = {
         sigma_by_row ordered correlated bounds treatment_effect placebo_test plot_event_study
         predict_proba
     """,
-    trace: "coefficients",
-    diagonal: "coefficients",
-    multitask: "task_params with_tasks task_bse cov_re variance_components",
+    trace: "coefficients serial",
+    diagonal: "coefficients serial",
+    multitask: "task_params with_tasks task_bse cov_re variance_components serial",
 }
 OF_FAMILIES = ["deviance", "null_deviance", "dispersion", "cutpoints"]
 # All that a default fit may refuse, with the reason that it must give.

@@ -21,7 +21,8 @@ class Options:
     sampling each row. With ``needs_evidence``, a cross-validated fit must beat rank 0 clearly.
     ``scaling``, ``cov_type`` and ``serial`` are the model of the noise that is in force, and
     ``learned`` names those of them that the user left to the data. Without
-    ``filters_estimate``, the serial filter serves only the rank, the errors and the tests.
+    ``filters_estimate``, the serial filter serves only the rank, the errors and the tests. In a
+    model of one response it then serves the rank, and ``inflation`` multiplies the variances.
     ``family`` is None if all responses are Gaussian. In a sparse fit, ``terms`` gives the columns
     of the predictors one number for each group that is chosen together.
     """
@@ -52,6 +53,7 @@ class Options:
     serial: float = 0.0
     filters_estimate: bool = True
     run_length: int = 0
+    inflation: float = 1.0
     needs_evidence: bool = False
     terms: Indices | None = None
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Self
 
+import pandas as pd
+
 from tracereg.core.options import MAXITER, TOL
 from tracereg.data.containers import Argument
 from tracereg.data.families import Families
 from tracereg.data.table import Role
+from tracereg.data.time import is_time, timing_of
 from tracereg.data.types import UserData
 from tracereg.formula.coding import Part
 from tracereg.formula.namespace import caller_namespace
@@ -16,10 +19,9 @@ from tracereg.formula.parser import Formula
 from tracereg.formula.reading import Parts, Sample, read_arrays, read_formula
 from tracereg.models.base import Model, check_one_response, lowrank_terms, ordinary_parts, with_axes
 from tracereg.models.families import with_family
-from tracereg.models.options import chances, common_options, covariance
-from tracereg.results import MultiTaskResults
-from tracereg.solvers.reweighted import with_families
-from tracereg.solvers.tasks import solver
+from tracereg.models.options import chances, common_options, covariance, serial_request
+from tracereg.results.multitask import MultiTaskResults, task_solver
+from tracereg.solvers.series.learning import with_serial
 
 
 class MultiTaskRegression(Model):
@@ -118,6 +120,10 @@ class MultiTaskRegression(Model):
                 f"Every task in {tasks.name!r} has one row, which its intercept uses up. "
                 "Check that this column groups the rows."
             )
+        if rows.block.times is None and is_time(rows.index):  # Tasks may share their times.
+            timing = timing_of(pd.MultiIndex.from_arrays([rows.block.column_codes, rows.index]))
+            timed = replace(rows, block=replace(rows.block, times=timing.ranks))
+            sample = sample._replace(rows=timed)
         super()._take(with_axes(sample, sample.design.names("predictors"), tasks), families)
 
     def fit(
@@ -130,6 +136,7 @@ class MultiTaskRegression(Model):
         row_cov: UserData = None,
         probabilities: UserData = None,
         shrink: bool = True,
+        serial: bool | float | str = "auto",
         robust: bool = False,
         maxiter: int = MAXITER,
         tol: float = TOL,
@@ -158,6 +165,9 @@ class MultiTaskRegression(Model):
             default they are equal.
         shrink : bool
             False gives least squares at the rank, with free intercepts.
+        serial : "auto", bool or float
+            The correlation of neighbouring rows' noise in each task, which is filtered out.
+            ``"auto"`` learns it if a test shows one, and True always does.
         robust : bool
             Set outlying observations aside. ``row_weights`` then has 0 for them.
         maxiter : int
@@ -192,7 +202,11 @@ class MultiTaskRegression(Model):
             column_cov=chances("probabilities", probabilities, design.column_labels),
         )
         options = with_family(options, self._family)
-        estimate = self._solve(with_families(solver.fit), options)
+        request = serial_request(serial, options)
+        fit = task_solver()
+        independent = self._solve(fit, options)
+        block = self._rows.in_memory("MultiTaskRegression").block
+        options, estimate = with_serial(fit, block, options, independent, request)
         return MultiTaskResults(design, options, estimate, self._rows)
 
 

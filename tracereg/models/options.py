@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from tracereg.core.options import Options
 from tracereg.data.containers import numeric_array, order_of
 from tracereg.data.types import UserData
 from tracereg.linalg.arrays import Array
+from tracereg.models.regression_arguments import _checked_serial
 
 
 def common_options(
@@ -53,6 +55,16 @@ def common_options(
         robust=bool(robust),
         progress=bool(progress),
     )
+
+
+def serial_request(serial: object, options: Options) -> bool | float | Literal["auto"]:
+    """For the models of one response."""
+    request = _checked_serial(serial)
+    if request and request != "auto" and options.is_spectral:
+        raise ValueError(
+            "The closed form takes the rows as independent, so it has no serial=. Leave one out."
+        )
+    return request
 
 
 def _by_label(name: str, value: UserData, labels: pd.Index) -> Array:

@@ -20,8 +20,9 @@ from tracereg.formula.parser import Formula
 from tracereg.formula.reading import Parts, Sample, read_arrays, read_formula
 from tracereg.models.base import Model, check_one_response, lowrank_terms, ordinary_parts, with_axes
 from tracereg.models.families import with_family
-from tracereg.models.options import common_options, covariance
+from tracereg.models.options import common_options, covariance, serial_request
 from tracereg.results.trace import TraceResults, trace_solver
+from tracereg.solvers.series.learning import with_serial
 
 _STRUCTURES = (None, "diagonal")
 
@@ -141,6 +142,7 @@ class TraceRegression(Model):
         row_cov: UserData = None,
         column_cov: UserData = None,
         shrink: bool = True,
+        serial: bool | float | str = "auto",
         robust: bool = False,
         maxiter: int = MAXITER,
         tol: float = TOL,
@@ -169,6 +171,9 @@ class TraceRegression(Model):
             and (k, l) have covariance ``row_cov[i, k] * column_cov[j, l] / mu**2``.
         shrink : bool
             False gives least squares at the rank. The diagonal design never shrinks.
+        serial : "auto", bool or float
+            The correlation of neighbouring rows' noise, which is filtered out.
+            ``"auto"`` learns it if a test shows one, and True always does.
         robust : bool
             Set outlying observations aside. ``row_weights`` then has 0 for them.
         maxiter : int
@@ -212,7 +217,11 @@ class TraceRegression(Model):
             column_cov=covariance("column_cov", column_cov, design.column_labels),
         )
         options = with_family(options, self._family)
-        estimate = self._solve(trace_solver(is_diagonal=bool(self.structure)), options)
+        request = serial_request(serial, options)
+        fit = trace_solver(is_diagonal=bool(self.structure))
+        independent = self._solve(fit, options)
+        block = self._rows.in_memory("TraceRegression").block
+        options, estimate = with_serial(fit, block, options, independent, request)
         return TraceResults(design, options, estimate, self._rows)
 
 

@@ -17,17 +17,23 @@ from tracereg.data.table import Role
 from tracereg.data.types import UserData
 from tracereg.estimates.tasks import TaskDetail
 from tracereg.formula.new_rows import PREDICTING, Given, read_new
-from tracereg.inference import resampling
-from tracereg.linalg.arrays import Array, row_squares
+from tracereg.inference import resampling, series_samples
+from tracereg.linalg.arrays import Array, Indices, row_squares
 from tracereg.report import Line, Report, Section, number
 from tracereg.results import summary
 from tracereg.results.base import Results, Scheme
 from tracereg.results.labelling import labels_of
 from tracereg.results.prediction import Prediction
+from tracereg.results.trace import series_scheme
 from tracereg.solvers.reweighted import extended, with_families
+from tracereg.solvers.series.filtering import with_filtered_rank
 from tracereg.solvers.tasks import solver
 
 _MOST_LISTED = 6
+
+
+def task_solver() -> Solver[TaskDetail]:
+    return with_filtered_rank(with_families(solver.fit))
 
 
 def _tasks_lie_in_clusters(block: Block) -> bool:
@@ -49,7 +55,7 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
 
     @property
     def _solver(self) -> Solver[TaskDetail]:
-        return with_families(solver.fit)
+        return task_solver()
 
     @property
     def task_params(self) -> pd.DataFrame:
@@ -95,6 +101,11 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
         if root is None:
             raise ValueError("These results were saved without variance components. Fit again.")
         return root if self.design.intercept else root[1:]
+
+    @property
+    def serial(self) -> float:
+        """The correlation of neighbouring rows' noise that the estimate allows for, or 0."""
+        return self.options.serial if self.options.filters_estimate else 0.0
 
     def predict(
         self,
@@ -202,7 +213,7 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
             )
             raise ValueError(f"with_tasks() needs rows of new tasks, but found {problem}.")
         located = replace(rows.block, column=rows.block.column_codes + self.design.shape[1])
-        extend = partial(solver.with_new_tasks, self.estimate, rows.block)
+        extend = partial(solver.with_new_tasks, self.estimate, rows.block, self.options)
         estimate = extended(extend, rows.block, located, self.estimate, self.options)
         design = replace(self.design, column_labels=self.design.column_labels.append(found))
         return type(self)(design, self.options, estimate, self.rows)
@@ -212,10 +223,13 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
         drawn, or if each task lies in one cluster, whose sign would hardly move its slopes."""
         block = problem.block
         if not (self.estimate.detail.has_average_slopes or _tasks_lie_in_clusters(block)):
-            return super()._scheme(problem)
+            return series_scheme(self.estimate, problem, super()._scheme)
         options = replace(problem.options, rank=self.rank, threshold=None)
         draw = resampling.with_replacement(problem._replace(options=options), lines="column")
         return Scheme(draw, keeps_matrix=False, starts_warm=False)
+
+    def _fold_units(self, block: Block, folds: int) -> Indices:
+        return series_samples.fold_units(block, self.options, folds)
 
     def _report(self) -> Report:
         counts = self.estimate.detail.counts
@@ -226,10 +240,11 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
         if len(self.params):
             parts.append(summary.coefficients(self, has_errors=True))
         function = self.estimate.noise.by_design
+        spread = []
         if function is not None:
             names = self.design.names("covariates").append(self.design.names("predictors"))
             grows = summary.names(dict.fromkeys(names[function.columns[function.weights > 0]]))
-            parts.insert(0, Line("Noise", f"a level for each task, which varies with {grows}"))
+            spread.append(f"a level for each task, which varies with {grows}")
         own = summary.Description(
             title="Multi-Task Regression",
             data=[
@@ -240,7 +255,7 @@ class MultiTaskResults(Results[TaskDetail, pd.Series]):
             fit=[summary.rsquared_line(self)],
             full_rank=len(self.estimate.selection.singular_values),
             sigma_source=f"on {self.df_resid:,.0f} df",
-            parts=parts,
+            parts=[*summary.noise_lines(self, *spread), *parts],
             notes=notes,
         )
         return summary.report(self, own)

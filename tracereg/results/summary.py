@@ -106,6 +106,14 @@ def method_lines(results: Results[D, Labelled]) -> list[Line]:
     return [Line("Method", results.method + steps)]
 
 
+def noise_lines(results: Results[D, Labelled], *others: str) -> list[Line]:
+    """For the models of one response."""
+    serial = results.options.serial
+    use = "" if results.options.filters_estimate else ", which the estimate ignores"
+    parts = [f"serial correlation {serial:g}{use}"] * bool(serial) + list(others)
+    return [Line("Noise", "; ".join(parts))] if parts else []
+
+
 def rsquared_line(results: Results[D, Labelled], label: str = "R2") -> Line:
     label = "Deviance explained" if results.options.family else label
     return Line(label, "undefined" if np.isnan(results.rsquared) else f"{results.rsquared:z.3f}")

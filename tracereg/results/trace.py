@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from tracereg.core.estimate import D, Estimate
+from tracereg.core.rows import Block
 from tracereg.core.solver import Solver
 from tracereg.data.containers import diagonals
 from tracereg.data.rows import MemoryRows
 from tracereg.data.types import UserData
 from tracereg.estimates.trace import TraceDetail
 from tracereg.formula.new_rows import Given, read_new
+from tracereg.inference import series_samples
+from tracereg.inference.resampling import Problem
+from tracereg.linalg.arrays import Indices
 from tracereg.linalg.columns import Columns
 from tracereg.report import Line, Report, Section, number
 from tracereg.report.plots.trace import stems
 from tracereg.results import summary
-from tracereg.results.base import Results
+from tracereg.results.base import Results, Scheme
 from tracereg.results.prediction import Prediction
 from tracereg.solvers.matrices import solver as matrices
 from tracereg.solvers.reweighted import with_families
+from tracereg.solvers.series.filtering import with_filter, with_filtered_rank
 from tracereg.solvers.subsets import solver as subsets
 
 if TYPE_CHECKING:
@@ -31,7 +38,22 @@ _MOST_LISTED = 10
 
 
 def trace_solver(is_diagonal: bool) -> Solver[TraceDetail]:
-    return with_families(subsets.fit if is_diagonal else matrices.fit)
+    gaussian = with_filter(subsets.fit if is_diagonal else matrices.fit)
+    return with_filtered_rank(with_families(gaussian))
+
+
+def series_scheme(
+    estimate: Estimate[D], problem: Problem, usual: Callable[[Problem], Scheme]
+) -> Scheme:
+    """The bootstrap of a model of one response, whose rows may be serial."""
+    block, options = problem
+    if options.serial and options.family is not None:
+        # Draws from the family would be independent. Runs that are drawn form no series.
+        clusters = series_samples.runs(block) if block.clusters is None else block.clusters
+        return usual(Problem(replace(block, clusters=clusters), replace(options, serial=0.0)))
+    if options.serial and block.clusters is None:
+        return Scheme(series_samples.bootstrap_draw(estimate, problem))
+    return usual(problem)
 
 
 class TraceResults(Results[TraceDetail, pd.Series]):
@@ -56,6 +78,11 @@ class TraceResults(Results[TraceDetail, pd.Series]):
         if not self._is_diagonal:
             raise ValueError("coefficients belongs to structure='diagonal'. Use .matrix.")
         return pd.Series(self.estimate.detail.entries(self.estimate.matrix), self.design.row_labels)
+
+    @property
+    def serial(self) -> float:
+        """The correlation of neighbouring rows' noise that the estimate allows for, or 0."""
+        return self.options.serial if self.options.filters_estimate else 0.0
 
     def predict(
         self, new: UserData = None, exog: UserData = None, *, which: str = "mean"
@@ -111,10 +138,16 @@ class TraceResults(Results[TraceDetail, pd.Series]):
         """Plot the matrix as a heat map or, if it is diagonal, its non-zero entries."""
         return stems(self.coefficients, ax) if self._is_diagonal else super().plot_matrix(ax)
 
+    def _scheme(self, problem: Problem) -> Scheme:
+        return series_scheme(self.estimate, problem, super()._scheme)
+
+    def _fold_units(self, block: Block, folds: int) -> Indices:
+        return series_samples.fold_units(block, self.options, folds)
+
     def _report(self) -> Report:
         rows, columns = self.design.shape
         size = Line("Matrices", f"{rows:,} x {columns:,}")
-        parts: list[Section | Line] = []
+        parts: list[Section | Line] = [*summary.noise_lines(self)]
         if self._is_diagonal:
             size = Line("Predictors", f"{rows:,}")
             parts.append(self._selected())

@@ -46,7 +46,7 @@ def complete_estimate(
     params = covariates.axes @ coordinates
     df_resid = max(covariates.dof - term.used_dof, 0.0)
     scale = residual_scale(float(resid @ resid), df_resid, options)
-    covariate_root = np.sqrt(scale) * covariates.axes
+    covariate_root = np.sqrt(scale * options.inflation) * covariates.axes
     cov = covariate_root @ covariate_root.T
     if term.covariance is not None and term.on_basis is not None:
         on_covariates = covariates.axes @ term.on_basis

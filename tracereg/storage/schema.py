@@ -69,7 +69,7 @@ SCHEMA = {
     "options": Record(
         Options,
         "rank threshold sigma method shrink maxiter tol mu row_cov column_cov scaling ridge folds "
-        "one_se seed cov_type learned serial filters_estimate run_length robust "
+        "one_se seed cov_type learned serial filters_estimate run_length inflation robust "
         "family needs_evidence terms effects bounds ordered correlated row_order column_order",
     ),
     # The design. A reference's path, and an expression's code and states, are run at prediction.

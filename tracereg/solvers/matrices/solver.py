@@ -98,7 +98,7 @@ def _iterated(
         selection=selection,
         is_diagonal=False,
         used_dof=best.used_dof,
-        covariance=_covariance(best, scale),
+        covariance=_covariance(best, scale * options.inflation),
         on_basis=stack.on_basis.reshape(len(stack.on_basis), m1 * m2),
         ridge_share=0.0 if averaging is None else averaging.share,
         converged=best.outcome.converged,

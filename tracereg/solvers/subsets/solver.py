@@ -118,12 +118,13 @@ def _best_subset(predictors: Array, y: Array, covariates: Covariates, options: O
     choice = Choice(len(chosen), threshold, {"rss": rss, "criterion": criterion})
     directions = np.zeros((p, len(chosen)))
     directions[chosen] = r_factor(inverse.T).T / norms[chosen, None]
+    variances = np.full(len(chosen), scale * options.inflation)
     return Term(
         matrix=_diagonal_matrix(p, chosen, standardized / norms[chosen]),
         selection=choice.selection(given_by(options) or "the best subset", values, noise_level),
         is_diagonal=True,
         used_dof=len(chosen),
-        covariance=MatrixCovariance(directions, np.full(len(chosen), scale), np.zeros(p)),
+        covariance=MatrixCovariance(directions, variances, np.zeros(p)),
         on_basis=on_basis,
         capped=options.fixed_rank is None and len(chosen) == max_size < p,
     )

@@ -3,7 +3,8 @@
 The rows are read once, into each task's cross-products about its own means. The slopes come from
 the iterations in `sweep` or from the closed form in `spectral`,
 and then come the `averages` over the tasks and their `intercepts`. If the noise shows a `spread`,
-the rows are reweighted and all of that is done once more.
+the rows are reweighted and all of that is done once more. Serial rows are filtered after that
+reweighting, as the spread is a function of the predictors as they are.
 """
 
 from __future__ import annotations
@@ -17,13 +18,14 @@ from tracereg.core.goodness import assess, residual_scale
 from tracereg.core.options import Options
 from tracereg.core.rows import Block, Rows
 from tracereg.core.search import rank_limit
-from tracereg.core.solver import Working, WorkingRule
+from tracereg.core.solver import Working, WorkingRule, as_observed
 from tracereg.estimates.tasks import Population, TaskCovariance, TaskDetail, covariate_values
 from tracereg.linalg.aliasing import Aliases, shifted
 from tracereg.linalg.arrays import Array, divide_or_zero
 from tracereg.linalg.edges import coloured_edge
 from tracereg.linalg.threads import blas_for
 from tracereg.linalg.whitening import gram_aliases
+from tracereg.solvers.series.filtering import filtered, with_filter
 from tracereg.solvers.tasks.averages import Averages, Errors, by_task, effects_root
 from tracereg.solvers.tasks.covariance import JointCovariance, joint_covariance, remainder_root
 from tracereg.solvers.tasks.intercepts import Tasks
@@ -62,13 +64,14 @@ def fit(
     if not options.is_spectral:
         rank_limit(block.layout.width, options.fixed_rank, spare=1)
     with blas_for(block.layout.width):
-        estimate = _estimate(block, asked, options, start)
+        solve = with_filter(_estimate)
+        estimate = solve(block, lambda _: asked, options, start)
         if not options.shrinks or options.sigma is not None:
             return estimate
-        function = variance_function(estimate, block, asked)
+        function = variance_function(estimate, block, filtered(block, asked, options))
         if function is None:
             return estimate
-        estimate = _estimate(block, _reweighted(asked, function, block), options, start=None)
+        estimate = solve(block, lambda _: _reweighted(asked, function, block), options)
     return replace(estimate, noise=replace(estimate.noise, by_design=function))
 
 
@@ -78,8 +81,10 @@ def _reweighted(working: Working, function: VarianceFunction, block: Block) -> W
 
 
 def _estimate(
-    block: Block, asked: Working, options: Options, start: Estimate[TaskDetail] | None
+    rows: Rows, working: WorkingRule, options: Options, start: Estimate[TaskDetail] | None = None
 ) -> Estimate[TaskDetail]:
+    block = rows.in_memory("MultiTaskRegression")
+    asked = working(block)
     tasks = Tasks.of(block, asked)
     if options.is_spectral:
         slopes = _closed_form(block, asked, tasks, options)
@@ -112,7 +117,7 @@ def _estimate(
             gains=slopes.covariance.gains,
             score_covs=slopes.covariance.score_covs,
             pivots=intercepts.pivots,
-            pivot_variances=intercepts.pivot_variances,
+            pivot_variances=intercepts.pivot_variances * options.inflation,
             remainder=None if remainder is None else remainder.expected,
         )
     detail = TaskDetail(
@@ -175,9 +180,14 @@ def _iterated(tasks: Tasks, options: Options, warm: Start | None) -> _Slopes:
     scale = residual_scale(best.rss, df_resid, options)
     variances = 1 / best.precisions if options.shrinks else None
     covariance = joint_covariance(best, options.shrinks, scale)
-    if options.shrinks and options.rank_is_free:
+    # An unfiltered fit of serial rows is handed the rank that the filtered ones chose.
+    if options.shrinks and (options.rank_is_free or not options.filters_estimate):
         remainder = remainder_root(best, covariance.gains, options.sigma is not None)
         covariance = covariance._replace(remainder=remainder)
+    covariance = covariance._replace(
+        root=covariance.root * np.sqrt(options.inflation),
+        score_covs=covariance.score_covs * options.inflation,
+    )
     covariate_root = covariance.root[p:, -1]
     cov = covariate_root @ covariate_root.T
     df = df_resid if options.sigma is None else np.inf
@@ -254,11 +264,14 @@ def _aliased(moments: TaskMoments, options: Options) -> Aliases:
 
 
 def with_new_tasks(
-    estimate: Estimate[TaskDetail], block: Block, working: Working
+    estimate: Estimate[TaskDetail], block: Block, options: Options, working: Working
 ) -> Estimate[TaskDetail]:
     """The estimate with more tasks, each from its own rows and the population of the others."""
     if estimate.noise.by_design is not None:
         working = _reweighted(working, estimate.noise.by_design, block)
+    if options.filters_estimate:
+        block = filtered(block, working, options)
+        working = as_observed(block)
     tasks = Tasks.of(block, working)
     detail = estimate.detail
     loadings = estimate.matrix.left
@@ -280,12 +293,14 @@ def with_new_tasks(
 
     covariance = detail.covariance
     if covariance is not None:
+        score_covs = options.inflation * scale * inverse @ root.T
+        pivot_variances = options.inflation * intercepts.pivot_variances
         covariance = replace(
             covariance,
             gains=np.concatenate([covariance.gains, inverse @ cross_products]),
-            score_covs=np.concatenate([covariance.score_covs, scale * inverse @ root.T]),
+            score_covs=np.concatenate([covariance.score_covs, score_covs]),
             pivots=np.concatenate([covariance.pivots, intercepts.pivots]),
-            pivot_variances=np.r_[covariance.pivot_variances, intercepts.pivot_variances],
+            pivot_variances=np.r_[covariance.pivot_variances, pivot_variances],
         )
     noise = estimate.noise
     if noise.by_column is not None:

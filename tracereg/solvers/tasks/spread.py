@@ -14,7 +14,7 @@ from scipy.special import ndtr
 from tracereg.core.estimate import Estimate, VarianceFunction
 from tracereg.core.goodness import MOST_LEVERAGE
 from tracereg.core.rows import Block, weighted
-from tracereg.core.solver import Working
+from tracereg.core.solver import as_observed
 from tracereg.estimates.tasks import TaskDetail
 from tracereg.linalg.arrays import Array, divide_or_zero
 
@@ -29,18 +29,21 @@ _LEAST_SHARE = 0.05
 
 
 def variance_function(
-    estimate: Estimate[TaskDetail], block: Block, working: Working
+    estimate: Estimate[TaskDetail], block: Block, independent: Block
 ) -> VarianceFunction | None:
-    """From the residuals of a fit with equal noise in each task, if they show any."""
+    """From the residuals of a fit with equal noise in each task, if they show any.
+
+    The residuals are those of the ``independent`` rows, which are the block's after any filter.
+    """
     from scipy.optimize import nnls
 
     positions = np.arange(0, len(block), 1 + len(block) // _SAMPLE)
-    sample = block.take(positions)
-    weights = None if working.value_weights is None else working.value_weights[positions]
+    sample = independent.take(positions)
+    weights = as_observed(sample).value_weights
     fitted = estimate.detail.predict(estimate.matrix, estimate.coefficients, sample)[:, 0]
     noise = estimate.noise.variances(sample)[:, 0]
-    squares = divide_or_zero(weighted(working.values[positions] - fitted, weights) ** 2, noise)
-    values = sample.design.dense()
+    squares = divide_or_zero(weighted(sample.response.dense()[:, 0] - fitted, weights) ** 2, noise)
+    values = block.design.take(positions).dense()
     if not (squares.any() and values.size):
         return None
 
