@@ -17,6 +17,7 @@ import numpy as np
 
 from tracereg.linalg.arrays import TIED, Array, divide_or_zero
 from tracereg.linalg.columns import chunks
+from tracereg.linalg.lowrank import svd
 from tracereg.solvers.glm.quadratic import Quadratic
 from tracereg.solvers.glm.space import Space
 from tracereg.solvers.glm.tangent import Slopes, Tangent
@@ -75,8 +76,25 @@ def _tails(values: Array) -> Array:
     return 1 - np.searchsorted(np.sort(values), values * TIED) / len(values)
 
 
+def between_runs(terms: Array) -> float:
+    """The variance of the sum of successive runs' terms, over what independent runs would give.
+
+    The end of one run is close to the start of the next. Random signs lose that covariance.
+    """
+    centred = terms - terms.mean(axis=0)
+    products = np.sum(centred[1:] * centred[:-1])
+    # Centring lowers the correlation by one over the count.
+    correlation = divide_or_zero(products, np.sum(centred**2)) + 1 / len(terms)
+    return max(1 + 2 * float(correlation), 1.0)
+
+
 def flipped(
-    quadratic: Quadratic, slopes: Slopes, metric: Metric, flips: int, rng: np.random.Generator
+    quadratic: Quadratic,
+    slopes: Slopes,
+    metric: Metric,
+    flips: int,
+    rng: np.random.Generator,
+    are_runs: bool = False,
 ) -> Statistics:
     """The quadratic is that at these slopes, with the gradients of its units."""
     observed = quadratic.gradient(slopes.dense())[None]
@@ -85,6 +103,13 @@ def flipped(
         # Without the prior, so that no part of the kept components' shrinkage is left.
         terms = Tangent.of(quadratic, slopes.without_prior()).beyond(terms)
     terms = metric.whitened(terms)
+    if are_runs:
+        # The leading combination of the links holds any further component. That is no noise, and
+        # to enlarge it would cost the few runs most of their power.
+        leading = svd(terms[0]).left[:, :1]
+        rest = terms[1:] - leading @ (leading.T @ terms[1:])
+        mean = terms[1:].mean(axis=0)
+        terms[1:] = mean + np.sqrt(between_runs(rest)) * (terms[1:] - mean)
 
     signs = np.eye(1 + flips, len(terms))
     signs[1:, 1:] = rng.choice([-1.0, 1.0], (flips, len(terms) - 1))
