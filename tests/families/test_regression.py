@@ -48,7 +48,7 @@ def test_clusters_are_no_rank(rng):
     for _ in range(10):
         Y = drawn(rng, "poisson", rng.normal(size=(20, 6))[site])
         model = RRR(Y, rng.normal(size=(20, 3))[site], family="poisson")
-        ranks.append([model.fit(groups=site).rank > 0, model.fit().rank > 0])
+        ranks.append([model.fit(groups=site).rank > 0, model.fit(serial=False).rank > 0])
     assert np.sum(ranks, axis=0).tolist() in ([0, 10], [1, 10])
 
 

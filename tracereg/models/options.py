@@ -13,7 +13,7 @@ from tracereg.core.options import Options
 from tracereg.data.containers import numeric_array, order_of
 from tracereg.data.types import UserData
 from tracereg.linalg.arrays import Array
-from tracereg.models.regression_arguments import _checked_serial
+from tracereg.models.regression_arguments import checked_serial
 
 
 def common_options(
@@ -59,7 +59,7 @@ def common_options(
 
 def serial_request(serial: object, options: Options) -> bool | float | Literal["auto"]:
     """For the models of one response."""
-    request = _checked_serial(serial)
+    request = checked_serial(serial)
     if request and request != "auto" and options.is_spectral:
         raise ValueError(
             "The closed form takes the rows as independent, so it has no serial=. Leave one out."

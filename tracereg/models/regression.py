@@ -22,6 +22,7 @@ from tracereg.formula.constraints import terms_named
 from tracereg.formula.namespace import caller_namespace
 from tracereg.formula.parser import Formula
 from tracereg.formula.reading import Parts, Sample, read_arrays, read_formula
+from tracereg.inference import family_runs
 from tracereg.inference.spans import Submodels
 from tracereg.linalg.arrays import Indices
 from tracereg.linalg.threads import serial_blas
@@ -45,7 +46,6 @@ from tracereg.models.terms import Partition, Steps, forward, partition
 from tracereg.results import RegressionResults
 from tracereg.results.families import Labels
 from tracereg.results.shuffling import Shuffling, shuffling_of
-from tracereg.solvers.glm import assembly as glm
 from tracereg.solvers.noise.learning import Request
 from tracereg.solvers.projection import solver
 from tracereg.solvers.projection.rules import RULES
@@ -293,7 +293,7 @@ class ReducedRankRegression(Model):
             block = rows.verified().in_memory("sparse=True").block
             options, estimate = fit_sparse(block, options, request)
         elif self._family is not None:
-            estimate = glm.fit(rows.verified().numbers, options)
+            options, estimate = family_runs.fit(rows.verified().numbers, options, request)
         else:
             options = solver.options_in_force(options, self._data.compressed.projection)
             if not options.cross_validates:

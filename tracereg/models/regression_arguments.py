@@ -52,13 +52,13 @@ def noise_arguments(
     request = Request(
         scaling=scaling,
         cov_type=cov_type if clusters is None else "cluster",
-        serial=_checked_serial(serial),
+        serial=checked_serial(serial),
         run_length=check_integer("length", cov_kwds["length"], 1) if "length" in cov_kwds else 0,
     )
     return NoiseArguments(request, clusters)
 
 
-def _checked_serial(serial: object) -> bool | float | Literal["auto"]:
+def checked_serial(serial: object) -> bool | float | Literal["auto"]:
     if serial is None or isinstance(serial, bool | np.bool_):
         return bool(serial)
     if isinstance(serial, Real) and abs(float(serial)) <= BOUND:
@@ -111,8 +111,11 @@ def for_family(
         f"rank={options.rank!r}": isinstance(options.rank, str) and options.rank != "auto",
         "cv= or one_se=": is_tuned,
         "scaling=": request.asks_for_scaling,
-        "serial=": request.asks_for_serial,
-        "cov_type='runs'": request.cov_type == "runs",
+        "A number for serial=": request.asks_for_serial and request.serial is not True,
+        "serial=True with sparse=True or another cov_type": request.serial is True
+        and (options.terms is not None or request.cov_type not in ("auto", "runs")),
+        "cov_type='runs' with sparse=True": request.cov_type == "runs"
+        and options.terms is not None,
     }
     refuse(
         gaussian_only,

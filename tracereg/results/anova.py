@@ -120,7 +120,8 @@ def score_table(
             given = ~tested if by == "margin" else np.cumsum(tested) == 0
             tests[name] = score_tests.term_test(block, options, given, tested, flips, rng)
     table = AnovaFrame(list(tests.values()), list(tests), score_tests.Test._fields)
-    units = "clusters" if block.group_count("clusters") >= FEWEST_CLUSTERS else "rows"
+    units = "runs of rows" if options.run_length else "rows"
+    units = "clusters" if block.group_count("clusters") >= FEWEST_CLUSTERS else units
     table.attrs["notes"] = [f"Score {_TESTS[by]}; {flips:,} sign flips of {units}."]
     return table
 

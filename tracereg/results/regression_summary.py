@@ -115,7 +115,10 @@ def _shrinkage(results: RegressionResults) -> Iterator[Line]:
     """What a fit with a family says in place of its noise."""
     if not results.ridge:
         yield Line("Shrinkage", "a learned prior" if results.options.shrinks else "none")
-    kinds = {"auto": "allow for correlated responses", "cluster": "clustered"}
+    if results.options.run_length:
+        yield Line("Noise", "neighbouring rows alike")
+    runs = f"clustered in {results.estimate.detail.clusters} runs of neighbouring rows"
+    kinds = {"auto": "allow for correlated responses", "cluster": "clustered", "runs": runs}
     if results.cov_type != "nonrobust" and results.estimate.detail.has_errors:
         yield Line("Std. errors", kinds.get(results.cov_type, f"robust ({results.cov_type})"))
 

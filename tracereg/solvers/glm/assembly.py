@@ -75,7 +75,7 @@ def fit(rows: Rows, options: Options) -> Estimate[RegressionDetail]:
         ),
         covariance=None,
         projection=None,
-        clusters=rows.group_count("clusters"),
+        clusters=problem.rows.group_count("clusters"),
         overall_pvalue=solution.selection.figures["pvalue"][min(1, len(by_rank) - 1)],
         posterior=Posterior(
             coordinates=space.coordinates,

@@ -36,11 +36,12 @@ from tracereg.linalg.threads import serial_blas
 from tracereg.solvers.glm import steps
 from tracereg.solvers.glm.errors import Errors
 from tracereg.solvers.glm.fitting import Fit, Problem
-from tracereg.solvers.glm.flips import FLIPS, Metric, Statistics, flipped
+from tracereg.solvers.glm.flips import FLIPS, Metric, Statistics, between_runs, flipped
 from tracereg.solvers.glm.passes import Units
 from tracereg.solvers.glm.quadratic import Quadratic
 from tracereg.solvers.glm.space import Space
 from tracereg.solvers.glm.tangent import Tangent
+from tracereg.solvers.noise.serial import in_runs
 from tracereg.solvers.projection.passes import FEWEST_CLUSTERS
 
 # The chance of adding a component that is not there.
@@ -65,6 +66,8 @@ _LEVERAGE_POWERS = {"auto": 0.5, "HC2": 0.5, "HC3": 1.0}
 
 def problem_of(rows: Rows, options: Options) -> Problem:
     assert options.family is not None
+    if options.run_length and not rows.group_count("clusters"):
+        rows = in_runs(rows, options.run_length)
     space = Space.of(rows)
     links = options.family.link_counts
     width = space.coordinates.width
@@ -137,7 +140,8 @@ def at_rank(problem: Problem, pilot: Pilot, rank: int, tolerance: float = _ROUGH
 
 def test_of(problem: Problem, fit: Fit, flips: int, rng: np.random.Generator) -> Statistics:
     quadratic = with_units(problem, fit)
-    return flipped(quadratic, fit.slopes, Metric.of(quadratic, problem.space), flips, rng)
+    metric = Metric.of(quadratic, problem.space)
+    return flipped(quadratic, fit.slopes, metric, flips, rng, bool(problem.options.run_length))
 
 
 class _Tested(NamedTuple):
@@ -166,6 +170,8 @@ def _tested(problem: Problem, pilot: Pilot, all_or_none: bool) -> _Tested:
     units = problem.rows.group_count("clusters") or problem.space.count
     # A fit of full rank to few units hides their noise.
     shows_noise = units >= _UNITS_PER_TERM * problem.space.coordinates.width
+    # It also takes up the slow part of serial noise.
+    shows_noise &= not problem.options.run_length
     clear = np.count_nonzero(pilot.values > _CLEAR * pilot.noise_level) if shows_noise else 0
     for rank in range(clear, min(full, 1) if all_or_none else full):
         fit = at_rank(problem, pilot, rank)
@@ -229,7 +235,7 @@ def correlations(rows: Rows, options: Options) -> Array:
 
 
 def errors_of(problem: Problem, fit: Fit, cov_type: str, doubt: float) -> tuple[Errors, float]:
-    clusters = problem.rows.group_count("clusters") * (cov_type == "cluster")
+    clusters = problem.rows.group_count("clusters") * (cov_type in ("cluster", "runs"))
     count = clusters or problem.space.count
     most = max(_SANDWICH_ENTRIES // max(fit.point.coefficients.size, 1), _FEWEST_UNITS)
     count = min(count, {"nonrobust": 1, "auto": _most_units(fit)}.get(cov_type, most))
@@ -246,6 +252,9 @@ def errors_of(problem: Problem, fit: Fit, cov_type: str, doubt: float) -> tuple[
     inflation = rows / max(rows - used, 1) if cov_type == "HC1" else 1.0
     if clusters:
         inflation = count / max(count - 1, 1) * (rows - 1) / max(rows - used, 1)
+    if cov_type == "runs":
+        metric = Metric.of(tangent.quadratic, problem.space)
+        inflation *= between_runs(metric.whitened(tangent.quadratic.unit_gradients))
     df = max(count - 1.0, 1.0) if clusters else np.inf
     # A learned prior suits the average slope, and shrinks the larger ones by more than it allows.
     bias = None

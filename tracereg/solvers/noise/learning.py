@@ -41,14 +41,14 @@ from tracereg.solvers.projection.preparation import Compressed, Prepared, prepar
 from tracereg.solvers.projection.scaling import has_covariance
 
 # The chance that classical noise is taken for any one of the others, in small data.
-_LEVEL = 0.01
+LEVEL = 0.01
 # The levels at which neighbours' predictors show that rows which may be sorted are so, and that any
 # others should not be filtered.
-_SORTED_LEVEL = 0.02
+SORTED_LEVEL = 0.02
 _EXOGENEITY_LEVEL = 0.001
 # A series that is worth fewer independent rows shows no return to a level. Its filtered fit is one
 # of changes, and can miss the levels by far. Tuned on the series of benchmarks.real_regressions.
-_LEAST_EFFECTIVE_ROWS = 5
+LEAST_EFFECTIVE_ROWS = 5
 # Fewer runs than this are shortened, if their variances keep this share.
 _ENOUGH_RUNS = 30
 _SHARE_KEPT = 0.8
@@ -86,7 +86,7 @@ def with_rows_learned(
     working: WorkingRule,
 ) -> Options:
     projection = data.projection
-    level = falling(_LEVEL, projection)
+    level = falling(LEVEL, projection)
     may_be_sorted = partial(sorting.may_be_sorted, data.sample, projection.layout.width)
     is_serial = bool(found.serial < level) if request.serial == "auto" else bool(request.serial)
     if is_serial and (not projection.df or options.ridge):  # Runs would serve only as folds.
@@ -125,12 +125,12 @@ def with_rows_learned(
     neighbours = _neighbours(data, rows, working, dependent)
     rho = neighbours.correlation()
     pvalue = neighbours.exogeneity_pvalue(rho)
-    if pvalue < _SORTED_LEVEL and may_be_sorted():
+    if pvalue < SORTED_LEVEL and may_be_sorted():
         return independent
     if pvalue < _EXOGENEITY_LEVEL:
         return dependent
     effective_rows = projection.count * (1 - rho) / (1 + rho)
-    filters_estimate = _is_default_rule(options) and effective_rows >= _LEAST_EFFECTIVE_ROWS
+    filters_estimate = _is_default_rule(options) and effective_rows >= LEAST_EFFECTIVE_ROWS
     return replace(dependent, serial=rho, filters_estimate=filters_estimate)
 
 
@@ -172,7 +172,7 @@ def feedback_learned(options: Options, request: Request, prepared: Prepared) -> 
 
 
 def default_scaling(projection: Projection, kurtosis: float = 1.0) -> str | None:
-    if responses.white_pvalue(projection, kurtosis) >= falling(_LEVEL, projection):
+    if responses.white_pvalue(projection, kurtosis) >= falling(LEVEL, projection):
         return None
     return "noise" if has_covariance(projection) else "standardize"
 

@@ -132,7 +132,7 @@ def findings(sums: Sums, responses: float, margin: float = 1.0) -> Findings:
     """``responses`` is their effective number. ``margin`` scales the size that matters."""
     kurtosis = sums.size_squares / sums.count / (1 + 2 / responses)
     unequal = _unequal(sums, responses, _LEAST_VARIANCE_RATIO**margin)
-    return Findings(unequal, _serial(sums, _LEAST_CORRELATION * margin), kurtosis)
+    return Findings(unequal, serial_pvalue(sums, _LEAST_CORRELATION * margin), kurtosis)
 
 
 def _unequal(sums: Sums, responses: float, least: float) -> float:
@@ -148,7 +148,7 @@ def _unequal(sums: Sums, responses: float, least: float) -> float:
     return _least_pvalue(scores * matters, np.inf)
 
 
-def _serial(sums: Sums, least: float) -> float:
+def serial_pvalue(sums: Sums, least: float = _LEAST_CORRELATION) -> float:
     if sums.pairs < 3 or not sums.pair_shares:
         return 1.0
     variances = (sums.lagged_squares - sums.lagged**2 / sums.pairs) * sums.pairs / (sums.pairs - 1)

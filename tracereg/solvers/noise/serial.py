@@ -53,10 +53,12 @@ def as_modelled(rows: Rows, working: WorkingRule, options: Options) -> Rows:
     rows = _changed(rows, partial(_as_working, working))
     if options.serial:
         rows = _changed(rows, partial(_filtered, options, seams(rows)))
-    if options.run_length:
-        runs = max(len(rows) // options.run_length, 2)
-        rows = _changed(rows, partial(_in_runs, runs, len(rows)), runs)
-    return rows
+    return in_runs(rows, options.run_length) if options.run_length else rows
+
+
+def in_runs(rows: Rows, length: int) -> Rows:
+    runs = max(len(rows) // length, 2)
+    return _changed(rows, partial(_in_runs, runs, len(rows)), runs)
 
 
 def _as_working(working: WorkingRule, block: Block) -> Block:

@@ -84,7 +84,7 @@ def _learned(
     for turn in range(_MOST_TURNS):
         design = sample.block.design.dense() if is_narrow else _kept(sample.block, estimate)
         residuals = _residuals(sample, estimate, design)
-        if not (is_forced or residuals.serial_pvalue() < learning._LEVEL):
+        if not (is_forced or residuals.serial_pvalue() < learning.LEVEL):
             return options, independent
         if not residuals.follows.any():
             raise ValueError(
@@ -92,7 +92,7 @@ def _learned(
             )
         rho = residuals.correlation()
         is_in_doubt = may_be_sorted and not (is_forced or turn)
-        if is_in_doubt and residuals.agreement_pvalue(rho) < learning._SORTED_LEVEL:
+        if is_in_doubt and residuals.agreement_pvalue(rho) < learning.SORTED_LEVEL:
             return options, independent
         # What the fit took along columns that the design lacks passes for a negative correlation.
         if rho < 0 and not (is_forced or is_narrow):
@@ -106,7 +106,7 @@ def _learned(
 
     rho = in_force.serial
     effective_rows = sample.series_length * (1 - rho) / (1 + rho)
-    if effective_rows < learning._LEAST_EFFECTIVE_ROWS and not is_forced:
+    if effective_rows < learning.LEAST_EFFECTIVE_ROWS and not is_forced:
         inflation = residuals.inflation(rho)
         in_force = replace(in_force, filters_estimate=False, inflation=inflation)
     elif not is_narrow:
@@ -140,7 +140,7 @@ def _is_suspect(sample: Sample, estimate: Estimate[D]) -> bool:
     none = np.empty((count, 0))
     response = TaskResiduals.of(sample, none, as_observed(sample.block).values, np.ones(count))
     both = response, _residuals(sample, estimate, none)
-    return any(each.serial_pvalue() < learning._LEVEL for each in both)
+    return any(each.serial_pvalue() < learning.LEVEL for each in both)
 
 
 def _is_sorted(sample: Sample) -> bool:

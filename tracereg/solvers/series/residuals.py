@@ -127,7 +127,7 @@ class TaskResiduals:
             lagged=lagged.sum(axis=0),
             lagged_squares=np.sum(lagged**2, axis=0),
         )
-        return screen._serial(sums, screen._LEAST_CORRELATION)
+        return screen.serial_pvalue(sums)
 
     def _filtered_products(self, rho: float) -> Array:
         """Each task's cross-products, with 1 on the diagonal for an aliased column."""
