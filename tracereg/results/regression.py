@@ -47,7 +47,7 @@ from tracereg.results.shuffling import axis_pvalues, exchange, rank_by_axes, shu
 from tracereg.solvers import regression as solver
 from tracereg.solvers.glm import solver as glm
 from tracereg.solvers.noise.feedback import FEEDBACK, FeedbackTests, feedback_in
-from tracereg.solvers.noise.serial import as_modelled, in_runs
+from tracereg.solvers.noise.serial import as_modelled
 from tracereg.solvers.projection import passes
 from tracereg.solvers.projection.preparation import compress, prepare
 from tracereg.solvers.projection.rules import degrees_of_freedom, equivalent_threshold
@@ -732,8 +732,8 @@ class RegressionResults(Results[RegressionDetail, pd.DataFrame]):
             return Scheme(bootstrap_of_fit(self.estimate, problem))
         if self._detail.holes or self.options.family is not None:
             if self.options.family and self.options.run_length and problem.block.clusters is None:
-                runs = in_runs(problem.block, self.options.run_length).in_memory("bootstrap()")
-                problem = problem._replace(block=runs)
+                runs = runs_for_folds(problem.block, self.options, folds=2)
+                problem = problem._replace(block=replace(problem.block, clusters=runs))
             return super()._scheme(problem)
         return Scheme(bootstrap_draw(self.estimate, problem))
 
