@@ -20,9 +20,9 @@ class Options:
     design, for the closed form. A vector stands for a diagonal matrix, such as the chances of
     sampling each row. With ``needs_evidence``, a cross-validated fit must beat rank 0 clearly.
     ``scaling``, ``cov_type`` and ``serial`` are the model of the noise that is in force, and
-    ``learned`` names those of them that the user left to the data. Without
-    ``filters_estimate``, the serial filter serves only the rank, the errors and the tests. In a
-    model of one response it then serves the rank, and ``inflation`` multiplies the variances.
+    ``learned`` names those of them that the user left to the data, and any "feedback" found.
+    Without ``filters_estimate``, the serial filter serves only the rank, the errors and the tests.
+    In a model of one response it then tests for signal, and ``inflation`` multiplies the variances.
     ``family`` is None if all responses are Gaussian. In a sparse fit, ``terms`` gives the columns
     of the predictors one number for each group that is chosen together.
     """

@@ -34,7 +34,10 @@ def filtered(block: Block, asked: Working, options: Options) -> Block:
 
 
 def with_filtered_rank(solver: Solver[D]) -> Solver[D]:
-    """The same solver for options whose filter is to choose the rank, and to do nothing more."""
+    """The same solver for options whose filter is only to test whether there is any signal.
+
+    It would also cut weak components of the levels, which predict well.
+    """
     return partial(_fit_at_filtered_rank, solver)
 
 
@@ -52,10 +55,10 @@ def _fit_at_filtered_rank(
     if not (options.rank_is_free and estimate.selection.rank):
         return estimate
     tested = solver(rows, working, replace(options, inflation=1.0)).selection
-    if tested.rank >= estimate.selection.rank:
+    if tested.rank:
         return estimate
-    estimate = solver(rows, working, replace(unfiltered, rank=tested.rank))
-    return replace(estimate, selection=replace(tested, rank=estimate.selection.rank))
+    estimate = solver(rows, working, replace(unfiltered, rank=0))
+    return replace(estimate, selection=tested)
 
 
 def with_filter(solver: Solver[D]) -> Solver[D]:

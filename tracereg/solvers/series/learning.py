@@ -6,7 +6,7 @@ Many serial predictors can fit serial noise so well that none shows in the resid
 the turns begin at rank 0.
 
 A series that is worth few independent rows shows no return to a level, and its filtered fit can
-miss the levels by far. The filter then serves only the rank, and the errors are inflated instead.
+miss the levels by far. The filter then only tests for signal, and the errors are inflated instead.
 """
 
 from __future__ import annotations
