@@ -147,6 +147,16 @@ def test_a_code_for_a_missing_value_is_named_in_every_model(example, column):
     example.model(weights=np.where(example.data.index == 8, 1e-9, 1)).fit()
 
 
+@pytest.mark.parametrize(("rows", "wild"), [(30, 2), (100, 2), (2000, 200)])
+def test_several_codes_in_one_column_do_not_hide_each_other(rng, rows, wild):
+    table = pd.DataFrame(rng.normal(size=(rows, 4)), columns=[*"abcd"])
+    table.loc[: wild - 1, "a"] = -9999
+    models = tr.rsc("a + b ~ .", table), tr.rsc("c + d ~ .", table), tr.MatrixCompletion(table)
+    for model in models:
+        with pytest.warns(tr.DominantRowWarning, match="Row 0 .*'a'.* -9999"):
+            model.fit(0)
+
+
 @pytest.mark.parametrize("position", [0, 30, 61])
 def test_a_row_of_totals_is_named_once_wherever_it_stands(position):
     sea = tr.datasets.elnino()

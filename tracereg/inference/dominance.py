@@ -4,6 +4,9 @@ In each column, the most extreme value has the ratio
 
     R = (what it adds to the sum of squares about the mean) / (the sum of squares of the others).
 
+Several wild values would hide each other. So those beyond two standard deviations are also set
+aside together, and each of them has at least the ratio of the mildest against the rest.
+
 A row dominates if its ratios, summed over the responses or over the other columns, exceed
 
     _LEAST_RATIO + _RATIO_PER_COLUMN * columns.
@@ -20,7 +23,7 @@ import numpy as np
 from scipy.special import stdtr
 
 from tracereg.core.rows import Block
-from tracereg.linalg.arrays import Array, Indices
+from tracereg.linalg.arrays import Array, Indices, divide_or_zero
 from tracereg.linalg.columns import Columns
 
 # Tuned on the tables of benchmarks.input_checks.
@@ -28,6 +31,8 @@ _LEAST_RATIO = 30.0
 _RATIO_PER_COLUMN = 2.0
 # The chance that a table of normal noise has a ratio that counts.
 _LEVEL = 1e-4
+# Of a column's variance. Equal values have more if they are under a fifth of the column.
+_FAR_SQUARE = 4.0
 # A column is searched only if its variance is this many times that in samples of its rows, which
 # have about this many numbers and between these many rows.
 _SUSPECT = 2.0
@@ -52,8 +57,7 @@ def in_columns(
         return None
     size = min(n // 2, int(np.clip(_SAMPLE_CELLS // columns.width, *_SAMPLE_ROWS)))
     sample = columns.take(np.linspace(0, n - 1, 2 * size).astype(np.intp)).dense()
-    # One of two samples is free of any one row.
-    typical = np.minimum(sample[::2].var(axis=0), sample[1::2].var(axis=0))
+    typical = _typical_variances(sample)
     total_weight = n if weights is None else weights.sum()
     variances = _variances(columns, sample[0]) if squares is None else squares / total_weight
     is_dense = 2 * np.count_nonzero(sample, axis=0) > len(sample)
@@ -84,6 +88,14 @@ def in_table(block: Block) -> Dominant | None:
     return _dominant(cells, block.shape[1])
 
 
+def _typical_variances(sample: Array) -> Array:
+    """Without any one row, which one half of the sample lacks, or without a wild group."""
+    of_halves = np.minimum(sample[::2].var(axis=0), sample[1::2].var(axis=0))
+    terms = (sample - sample.mean(axis=0)) ** 2
+    of_rest = sample.var(axis=0, where=terms <= _FAR_SQUARE * terms.mean(axis=0))
+    return np.where(_LEAST_RATIO * of_rest < of_halves, of_rest, of_halves)
+
+
 def _variances(columns: Columns, shift: Array) -> Array:
     sums = np.zeros(columns.width)
     squares = np.zeros(columns.width)
@@ -100,33 +112,63 @@ class _Cells(NamedTuple):
     weights: Array | None
 
 
+class _Spread(NamedTuple):
+    """Each column's total weight, mean and sum of squares, and each cell's term in that."""
+
+    totals: Array
+    means: Array
+    squares: Array
+    terms: Array
+
+    @classmethod
+    def of(cls, cells: _Cells, weights: Array, width: int) -> _Spread:
+        def by_column(values: Array) -> Array:
+            return np.asarray(np.bincount(cells.column, values, width), float)
+
+        totals = by_column(weights)
+        means = divide_or_zero(by_column(weights * cells.values), totals)
+        terms = weights * (cells.values - means[cells.column]) ** 2
+        return cls(totals, means, by_column(terms), terms)
+
+
 def _dominant(cells: _Cells, width: int) -> Dominant | None:
     column = cells.column
     counts = np.bincount(column, minlength=width)
-    totals = counts if cells.weights is None else np.bincount(column, cells.weights, width)
-    weights = 1.0 if cells.weights is None else cells.weights
-    means = np.bincount(column, weights * cells.values, width) / np.where(totals > 0, totals, 1)
-    terms = weights * (cells.values - means[column]) ** 2
-    squares = np.bincount(column, terms, width)
+    weights = np.ones(len(column)) if cells.weights is None else cells.weights
+    _, _, squares, terms = _Spread.of(cells, weights, width)
 
-    # Only a value with more than half of its column's sum of squares can have a large ratio.
-    large = np.flatnonzero(2 * terms > squares[column])
-    if not len(large):
-        return None
-    own = column[large]
-    weight = 1.0 if cells.weights is None else cells.weights[large]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        added = terms[large] / (1 - weight / totals[own])
-        ratios = added / (squares[own] - added)
-        df = counts[own] - 2
-        chance = 2 * stdtr(df, -np.sqrt(ratios * df)) * len(terms)
+    # Only values with more than half of their column's sum of squares can have a large ratio.
+    far_squares = squares * np.minimum(_FAR_SQUARE / np.maximum(counts, 1), 0.5)
+    far = np.flatnonzero(terms > far_squares[column])
+    is_outweighed = 2 * np.bincount(column[far], terms[far], width) > squares
     is_dense = 2 * np.bincount(column, cells.values != 0, width) > counts
-    others_vary = squares[own] - added > 1e-14 * squares[own]
-    ratios = np.where((chance < _LEVEL) & is_dense[own] & others_vary, ratios, 0)
+    far = far[(is_outweighed & is_dense)[column[far]]]
+    if not len(far):
+        return None
 
-    by_row = np.bincount(cells.row[large], ratios)
+    def least_ratios(aside: Indices) -> Array:
+        """For each of these cells, the least ratio to the rest among those in its column."""
+        own = column[aside]
+        kept = weights.copy()
+        kept[aside] = 0
+        rest = _Spread.of(cells, kept, width)
+        df = (counts - np.bincount(own, minlength=width) - 1)[own]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shares = weights[aside] / (1 + weights[aside] / rest.totals[own])
+            ratios = shares * (cells.values[aside] - rest.means[own]) ** 2 / rest.squares[own]
+            chance = 2 * stdtr(df, -np.sqrt(ratios * df)) * len(terms)
+        others_vary = rest.squares[own] > 1e-14 * squares[own]
+        least = np.full(width, np.inf)
+        np.minimum.at(least, own, np.where((chance < _LEVEL) & others_vary, ratios, 0))
+        return least[own]
+
+    ratios = least_ratios(far)
+    is_lone = 2 * terms[far] > squares[column[far]]
+    if is_lone.any():
+        ratios[is_lone] = np.maximum(ratios[is_lone], least_ratios(far[is_lone]))
+    by_row = np.bincount(cells.row[far], ratios)
     row = int(by_row.argmax())
     if by_row[row] <= _LEAST_RATIO + _RATIO_PER_COLUMN * width:
         return None
-    worst = large[np.argmax(ratios * (cells.row[large] == row))]
+    worst = far[np.argmax(ratios * (cells.row[far] == row))]
     return Dominant(row, int(column[worst]), float(cells.values[worst]))
