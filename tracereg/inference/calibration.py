@@ -104,6 +104,9 @@ def _calibration(category: Category, codes: Indices, features: list[Array]) -> A
     Without data the scores have the slope 1. Where the codes are told apart well, discriminant
     analysis raises all their slopes together, and lowers each intercept by half the score that its
     own numbers have. The prior allows for both.
+
+    The held-out cells have a chance mix of the codes. As in a case-control study, that is an offset
+    of the intercepts here, and no part of those that are returned.
     """
     size = len(category.shares)
     terms = 1 + len(features)
@@ -117,9 +120,12 @@ def _calibration(category: Category, codes: Indices, features: list[Array]) -> A
     prior_mean = np.repeat([0.0, 1.0, _VOTE_SLOPE][:terms], size)
     design = np.hstack([np.ones((len(codes), size)), *features])
     events = codes[:, None] == np.arange(size)
+    held_out_shares = (events.sum(axis=0) + category.shares) / (len(codes) + 1)
+    offset = np.zeros((terms, size))
+    offset[0] = np.log(held_out_shares / category.shares)
 
     def chances_at(values: Array) -> Array:
-        return category.code_probabilities(features, values.reshape(terms, size))
+        return category.code_probabilities(features, values.reshape(terms, size) + offset)
 
     def log_posterior(values: Array) -> float:
         away = values - prior_mean
