@@ -2,15 +2,18 @@
 
 A hole takes the standardized residual of a cell of the same entry whose fitted value is close to
 its own. The draws are then as skewed, as long-tailed and as unequal in spread as the data are.
+Where a line has several holes, their fitted values are in doubt too, and are drawn first. Otherwise
+all would borrow from the middle of the table, where the residuals of a bounded entry are largest.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from tracereg.linalg.arrays import Array, Indices, Mask, divide_or_zero
+from tracereg.linalg.arrays import Array, Indices, divide_or_zero
 from tracereg.solvers.dependence.lines import LineFit
 
 # An entry with fewer cells has normal errors.
@@ -20,16 +23,23 @@ _FEWEST = 30
 _POWER = 0.6
 
 
-@dataclass(frozen=True, eq=False)
-class Donors:
-    """Each hole that ``has_donors`` draws among the ``residuals`` from ``first`` up to ``stop``.
-    ``window`` is the one that each residual belongs to."""
+class _Pool(NamedTuple):
+    """One entry's ``holes``, and its observed cells in the order of their ``fitted`` values.
+    ``window`` is the one that each belongs to."""
 
+    holes: Indices
+    fitted: Array
     residuals: Array
     window: Indices
-    has_donors: Mask
-    first: Indices
-    stop: Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Donors:
+    """A hole's fitted value is its fill, with a ``doubt`` that comes from the other holes."""
+
+    pools: list[_Pool]
+    fills: Array
+    doubt: Array
 
     @classmethod
     def of(cls, fit: LineFit, noise_levels: Array) -> Donors:
@@ -42,11 +52,7 @@ class Donors:
         fitted = fit.lines.values[holes.lags :] - errors
         is_known = np.ones(holes.shape, bool)
         is_known[holes.line, holes.place] = False
-        fills = fit.lines.in_holes
-        first, stop = np.zeros((2, len(fills)), np.intp)
-        residuals = [np.empty(0)]
-        windows = [np.empty(0, np.intp)]
-        total = 0
+        pools = []
         for place in np.unique(holes.place):
             window = np.flatnonzero(is_known[holes.lags :, place])
             window = window[np.argsort(fitted[window, place])]
@@ -54,31 +60,26 @@ class Donors:
             own /= np.sqrt(noise_levels[window])
             if len(own) < _FEWEST or not own.std() > 0:
                 continue
-            count = int(len(own) ** _POWER)
-            mine = holes.place == place
-            nearest = np.searchsorted(fitted[window, place], fills[mine])
-            first[mine] = total + np.clip(nearest - count // 2, 0, len(own) - count)
-            stop[mine] = first[mine] + count
-            residuals.append((own - own.mean()) / own.std())
-            windows.append(window)
-            total += len(own)
-        has_donors = stop > first
-        return cls(
-            np.concatenate(residuals),
-            np.concatenate(windows),
-            has_donors,
-            first[has_donors],
-            stop[has_donors],
-        )
+            residuals = (own - own.mean()) / own.std()
+            own_holes = np.flatnonzero(holes.place == place)
+            pools.append(_Pool(own_holes, fitted[window, place], residuals, window))
+        factor = fit.factor(noise_levels)
+        of_other_holes = np.maximum(factor.variances() - 1 / factor.precisions, 0)
+        return cls(pools, fit.lines.in_holes, np.sqrt(of_other_holes))
 
     def draw(self, weights: Array, rng: np.random.Generator) -> Array:
         """One for each hole. A donor's chance goes with its window's weight in the bootstrap."""
-        totals = np.append(0, np.cumsum(weights[self.window]))
-        chosen = np.searchsorted(
-            totals, rng.uniform(totals[self.first], totals[self.stop]), "right"
-        )
-        errors = rng.standard_normal(len(self.has_donors))
-        errors[self.has_donors] = self.residuals[np.minimum(chosen, self.stop) - 1]
+        errors = rng.standard_normal(len(self.fills))
+        fitted = self.fills + self.doubt * rng.standard_normal(len(self.fills))
+        for pool in self.pools:
+            size = len(pool.fitted)
+            count = int(size**_POWER)
+            nearest = np.searchsorted(pool.fitted, fitted[pool.holes])
+            first = np.clip(nearest - count // 2, 0, size - count)
+            stop = first + count
+            totals = np.append(0, np.cumsum(weights[pool.window]))
+            chosen = np.searchsorted(totals, rng.uniform(totals[first], totals[stop]), "right")
+            errors[pool.holes] = pool.residuals[np.minimum(chosen, stop) - 1]
         return errors
 
 
