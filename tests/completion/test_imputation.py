@@ -113,3 +113,28 @@ def test_draws_of_a_series_keep_its_serial_correlation(rng):
     assert np.diff(drawn, axis=0)[holes[1:]].std() == pytest.approx(
         np.diff(table, axis=0).std(), rel=0.1
     )
+
+
+@pytest.mark.parametrize("ordered", [None, "rows"])
+def test_a_group_in_which_a_column_is_hardly_seen_keeps_its_doubt(rng, ordered):
+    x = rng.normal(size=600)
+    group = 1.0 * (rng.random(600) < 0.4)
+    full = pd.DataFrame({"y": x + rng.normal(size=600), "x": x, "group": group})
+
+    def pooled_error(table):
+        tables = tr.MatrixCompletion(table, ordered=ordered).fit().impute(30)
+        return tr.pool(map(first_on_others, tables)).std_err["group"]
+
+    few = full.assign(y=full.y.mask(group * group.cumsum() > 6))
+    of_complete_rows = sm.OLS.from_formula("y ~ x + group", few).fit().bse["group"]
+    assert 0.7 < pooled_error(few) / of_complete_rows < 1.7
+    assert pooled_error(full.assign(y=full.y.mask(group == 1))) > 1
+
+
+def test_a_number_that_is_missing_with_its_indicators_keeps_its_spread(rng):
+    x = rng.normal(size=3000)
+    full = np.column_stack([x, *(x + 0.5 * rng.normal(size=3000) > 0 for _ in range(2))])
+    table = np.column_stack([full, rng.normal(size=3000)])
+    table[1500:, :3] = np.nan
+    tables = tr.MatrixCompletion(table, ordered=None).fit().impute(4)
+    assert np.std([table[0][1500:] for table in tables]) == pytest.approx(1, abs=0.06)

@@ -58,6 +58,11 @@ class Lines:
     def in_holes(self) -> Array:
         return self.values[self.holes.line, self.holes.place]
 
+    def with_holes(self, in_holes: Array) -> Lines:
+        values = self.values.copy()
+        values[self.holes.line, self.holes.place] = in_holes
+        return replace(self, values=values)
+
     def moments(self, weights: Array | None = None) -> Moments:
         lags = self.holes.lags
         windows = np.hstack([self.values[lags - x : len(self.values) - x] for x in range(lags + 1)])
@@ -158,8 +163,7 @@ def _step(lines: Lines, prior: Wishart, weights: Array | None, learns: bool) -> 
     leverage = np.minimum(weights * squares / (prior.df + moments.df), MOST_LEVERAGE)
     factor = holes.factor(precision, np.ones(len(weights)), found.initial)
     change = factor.solve(-_gradient(holes, moments, by_window, found))
-    values = lines.values.copy()
-    values[holes.line, holes.place] += change
+    values = lines.with_holes(lines.in_holes + change).values
     spread = factor.spread(precision, weights / (1 - leverage))
     return LineFit(
         lines=Lines(holes, values, spread.scatter),
