@@ -108,6 +108,14 @@ def test_cells_without_a_comparison_are_left_out_and_counted(rng):
     assert "no untreated one (20)" in " ".join(str(results.summary()).split())
 
 
+def test_the_plot_of_a_treated_unit_shows_its_outcomes(staggered):
+    results = fit(staggered)
+    lines = {line.get_label(): line for line in results.plot_row(2).lines}
+    assert_allclose(lines["treated"].get_xydata(), staggered.query("unit == 2 & d")[["time", "y"]])
+    assert "treated" not in [line.get_label() for line in results.plot_row(20).lines]
+    plt.close("all")
+
+
 def test_it_survives_saving_and_plots(staggered):
     results = fit(staggered)
     loaded = pickle.loads(pickle.dumps(results))

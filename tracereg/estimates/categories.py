@@ -83,7 +83,8 @@ class Category:
     def votes(self, table: Array, codes: Indices, rows: Indices) -> Array:
         """The log of each code's share among the neighbours of these rows, over its share in all.
 
-        ``table`` is coded and has no holes. ``codes`` are -1 where this category had one.
+        ``table`` is coded and has no holes. ``codes`` are -1 where this category had one. No row
+        votes for itself.
         """
         voters = np.flatnonzero(codes >= 0)
         voters = voters[:: 1 + len(voters) // _MOST_VOTERS]
@@ -94,10 +95,12 @@ class Category:
         by_code = divide_or_zero(ballots.T @ others[voters], ballots.sum(axis=0)[:, None])
         others *= (self.shares @ by_code**2) ** 0.25
 
-        weights = 1 / np.arange(1, min(_NEIGHBOURS, len(voters)) + 1)
+        eligible = len(voters) - int(np.isin(rows, voters).any())
+        weights = 1 / np.arange(1, min(_NEIGHBOURS, eligible) + 1)
         tallies = np.empty((len(rows), len(self.shares)))
         for part in chunks(len(rows), len(voters)):
             distances = row_squares(others[voters]) - 2 * others[rows[part]] @ others[voters].T
+            distances[rows[part, None] == voters] = np.inf
             near = np.argpartition(distances, len(weights) - 1, axis=1)[:, : len(weights)]
             near = np.take_along_axis(near, np.take_along_axis(distances, near, 1).argsort(1), 1)
             tallies[part] = weights @ ballots[near]
@@ -132,6 +135,10 @@ class Category:
         of_codes = probabilities @ np.eye(len(self.shares))[self.codes]
         among_rest = divide_or_zero(of_codes, of_codes[:, ::-1].cumsum(axis=1)[:, ::-1])
         is_taken = np.column_stack([1 - uniforms < among_rest[:, :-1], np.ones(len(uniforms))])
-        within = (self.codes == is_taken.argmax(axis=1)[:, None]) * self.counts
+        return self.levels_for(is_taken.argmax(axis=1), rng)
+
+    def levels_for(self, codes: Indices, rng: np.random.Generator) -> Indices:
+        """Levels that share a code are drawn by their counts."""
+        within = (self.codes == codes[:, None]) * self.counts
         within = within / within.sum(axis=1, keepdims=True)
         return quantile_in(within, rng.random(len(within))).astype(np.intp)

@@ -278,8 +278,16 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
                 self._revised(filled.rows, filling.sampler(filled.estimate, rng), redraw, rounds)
                 for _ in range(count)
             )
-            tables = filled.imputed(draws, m, rng)
+            tables = filled.imputed(draws, m, self._serial_order, rng)
         return tables if new_rows is not None else list(map(self._with_blank_rows, tables))
+
+    @property
+    def _serial_order(self) -> Indices | None:
+        """The table's rows in their order, if that matters."""
+        if self.ordered not in ("rows", "both"):
+            return None
+        order = self.options.row_order
+        return np.arange(len(self.design.row_labels)) if order is None else order
 
     def treatment_effect(
         self,
@@ -474,6 +482,8 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
     def plot_row(self, row: UserData, alpha: float = 0.05, ax: Axes | None = None) -> Axes:
         """Plot a row's observations and its fitted values with their prediction band.
 
+        The outcomes of cells that ``treated()`` hides from the fit are drawn as crosses.
+
         Parameters
         ----------
         row : label
@@ -495,7 +505,8 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
             prediction = self._prediction(MemoryRows(cells, columns, len(cells)), None, None)
             band = prediction.conf_int(obs=True, alpha=alpha)
         return plots.row_profile(
-            observed=pd.Series(observed.response.dense()[:, 0], observed.column_codes),
+            observed=_values_in_row(observed, position),
+            treated=_values_in_row(rows.treated, position),
             fitted=pd.Series(means[:, 0], columns),
             band=band,
             level=1 - alpha,
@@ -503,6 +514,14 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
             title=row,
             ax=ax,
         )
+
+
+def _values_in_row(cells: Block | None, row: int) -> pd.Series:
+    """Under the positions of their columns."""
+    if cells is None:
+        return pd.Series(dtype=float)
+    own = cells.take(np.flatnonzero(cells.row == row))
+    return pd.Series(own.response.dense()[:, 0], own.column_codes).dropna()
 
 
 def _tile_size(

@@ -17,6 +17,9 @@ from tracereg.formula.design import Design
 from tracereg.linalg.arrays import Array, Indices
 from tracereg.results.families import levels_of
 from tracereg.solvers.cells import filling
+from tracereg.solvers.dependence.draws import are_many
+from tracereg.solvers.dependence.layout import MOST_ENTRIES
+from tracereg.solvers.dependence.levels import Link, chained
 
 # A draw is ranked among those that were asked for, and this many more.
 SPARE_DRAWS = 10
@@ -134,17 +137,22 @@ class Filled:
         return self._labelled(values)
 
     def imputed(
-        self, draws: Iterator[Array], m: int, rng: np.random.Generator
+        self, draws: Iterator[Array], m: int, order: Indices | None, rng: np.random.Generator
     ) -> list[pd.DataFrame]:
         """``draws`` are coded tables, in which a category's numbers are not those of any level.
 
         Their ranks among other draws of the same cell are uniform, and pick levels by the cell's
         probabilities. A level is then as frequent as it should be, and goes with its row's draws.
+        In a long table that is the start of chained draws. ``order`` is that of serial rows.
         """
         tables = [next(draws) for _ in range(m)]
         values = [self._in_users_columns(table) for table in tables]
+        is_long = self.means.shape[1] <= MOST_ENTRIES and are_many(*self.means.shape)
+        is_chained = self.together and is_long
         if self._categories:
-            tables += [next(draws) for _ in range(SPARE_DRAWS)]
+            # A start needs only enough draws to rank it among.
+            spare = max(SPARE_DRAWS - m, 0) if is_chained else SPARE_DRAWS
+            tables += [next(draws) for _ in range(spare)]
         for position, category in self._categories.items():
             holes = self._holes(position)
             drawn = np.array([table[holes, category.columns] for table in tables])
@@ -153,7 +161,34 @@ class Filled:
             chances = self._chances(position, holes)
             for table, own in zip(values, uniforms, strict=False):
                 table[holes, position] = category.drawn(chances, own, rng)
+        if is_chained:
+            self._chain(tables[:m], values, order, rng)
         return list(map(self._labelled, values))
+
+    def _chain(
+        self,
+        tables: list[Array],
+        values: list[Array],
+        order: Indices | None,
+        rng: np.random.Generator,
+    ) -> None:
+        """Draws the levels in ``values`` anew. ``tables`` are the same draws, coded."""
+        categories = {
+            position: category
+            for position, category in self._categories.items()
+            if len(category.shares) > 1 and len(self._holes(position))
+        }
+        if not categories:
+            return
+        observed = filling.observed_table(self.rows.block)
+        links = {position: Link.of(x, observed) for position, x in categories.items()}
+        for table, own in zip(tables, values, strict=True):
+            for position, category in categories.items():
+                codes = category.codes[own[:, position].astype(np.intp)]
+                table[:, category.columns] = category.numbers[codes]
+            drawn = chained(np.nan_to_num(table), list(links.values()), order, rng)
+            for (position, link), codes in zip(links.items(), drawn, strict=True):
+                own[link.holes, position] = link.category.levels_for(codes, rng)
 
     def _in_users_columns(self, coded: Array) -> Array:
         if self.design.mixture is None:

@@ -65,6 +65,7 @@ def _bins(count: int) -> Indices:
 
 def row_profile(
     observed: pd.Series,
+    treated: pd.Series,
     fitted: pd.Series,
     band: pd.DataFrame | None,
     level: float,
@@ -86,13 +87,15 @@ def row_profile(
             ax.vlines(x, band.lower, band.upper, color=KEPT, alpha=0.3, lw=size, label=label)
     ax.plot(x, fitted, "-" if ordered and len(x) > 1 else "_", color=KEPT, label="fitted")
     ax.plot(place[observed.index], observed, "o", color=ACCENT, ms=size - 1, label="observed")
+    if len(treated):
+        ax.plot(place[treated.index], treated, "x", color="black", ms=size, label="treated")
     if not ordered:
         name_ticks(ax.xaxis, columns)
     elif columns.dtype.kind in "iu":
         whole_ticks(ax.xaxis)
     ax.set(xlabel=literal(columns.name or ""), title=literal(title, 60))
     ax.margins(y=0.12)
-    ax.legend(frameon=False, loc="upper center", ncols=3, fontsize="small")
+    ax.legend(frameon=False, loc="upper center", ncols=4, fontsize="small")
     return ax
 
 
