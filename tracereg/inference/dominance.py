@@ -4,12 +4,13 @@ In each column, the most extreme value has the ratio
 
     R = (what it adds to the sum of squares about the mean) / (the sum of squares of the others).
 
-Several wild values would hide each other. So those beyond two standard deviations are also set
-aside together, and each of them has at least the ratio of the mildest against the rest.
-
 A row dominates if its ratios, summed over the responses or over the other columns, exceed
 
     _LEAST_RATIO + _RATIO_PER_COLUMN * columns.
+
+Several wild values would hide each other. So those beyond two standard deviations are also set
+aside together. They count if the mildest exceeds that limit against the rest of its column. Lesser
+ratios of a group are not summed, as a few large units in a panel have them in every column.
 
 Ratios that normal noise could give in so few rows do not count, and nor do columns that are mostly
 zeros, such as indicators and rare species.
@@ -162,13 +163,15 @@ def _dominant(cells: _Cells, width: int) -> Dominant | None:
         np.minimum.at(least, own, np.where((chance < _LEVEL) & others_vary, ratios, 0))
         return least[own]
 
+    limit = _LEAST_RATIO + _RATIO_PER_COLUMN * width
     ratios = least_ratios(far)
+    ratios[ratios <= limit] = 0
     is_lone = 2 * terms[far] > squares[column[far]]
     if is_lone.any():
         ratios[is_lone] = np.maximum(ratios[is_lone], least_ratios(far[is_lone]))
     by_row = np.bincount(cells.row[far], ratios)
     row = int(by_row.argmax())
-    if by_row[row] <= _LEAST_RATIO + _RATIO_PER_COLUMN * width:
+    if by_row[row] <= limit:
         return None
     worst = far[np.argmax(ratios * (cells.row[far] == row))]
     return Dominant(row, int(column[worst]), float(cells.values[worst]))
