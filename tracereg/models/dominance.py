@@ -67,8 +67,8 @@ def _described(found: Dominant, rows: pd.Index, columns: pd.Index) -> _Finding:
     row = rows[[found.row]].tolist()[0]
     column = columns[[found.column]].tolist()[0]
     sentence = (
-        f"Row {row!r} dominates the fit: it varies far more than all other rows together, most of "
-        f"all in {column!r}, where it has {found.value:g}. Check whether it is a total, a typing "
-        "error or a code for a missing value. If it is right, consider a logarithm."
+        f"Row {row!r} dominates the fit: it varies far more than the ordinary rows together, most "
+        f"of all in {column!r}, where it has {found.value:g}. Check whether it is a total, a "
+        "typing error or a code for a missing value. If it is right, consider a logarithm."
     )
     return _Finding(row, sentence)
