@@ -154,12 +154,16 @@ def _dense_cells(table: UserData, with_holes: bool) -> _Cells:
     _check_lines((len(wrapped), len(wrapped.keys)))
     wrapped.reject_unnamed(wrapped.keys)
     values = numbers_of(wrapped)
-    row, column = np.nonzero(~np.isnan(values) | with_holes)
+    is_cell = ~np.isnan(values) | with_holes
+    row = np.repeat(np.arange(len(values)), np.count_nonzero(is_cell, axis=1))
+    column = np.broadcast_to(np.arange(values.shape[1]), values.shape)[is_cell]
     columns = wrapped.frame.columns if wrapped.named else pd.RangeIndex(len(wrapped.keys))
-    return _Cells(wrapped.index, columns, row, column, values[row, column])
+    return _Cells(wrapped.index, columns, row, column, values[is_cell])
 
 
 def wrapped_table(table: UserData, name: str) -> Table:
+    if isinstance(table, Table):
+        return table
     if isinstance(table, pd.Series) and table.index.nlevels == 2:
         raise TypeError(f"{name} is a Series of cells. Call unstack() on it to make a table.")
     wrapped = array_table(table, name, "")

@@ -188,7 +188,7 @@ def read_table(
         wrapped.reject_unnamed(wrapped.keys)
         mixture = Mixture.of(wrapped, families)
     if wrapped is None or mixture is None:
-        rows = read_wide(table, weights, exog, missing)
+        rows = read_wide(table if wrapped is None else wrapped, weights, exog, missing)
     elif exog:
         raise ValueError("A table with categories takes no exog. Add the covariates as columns.")
     else:

@@ -23,3 +23,8 @@ def divide_or_zero(numerator: Array | float, denominator: Array) -> Array:
 def row_squares(matrix: Array) -> Array:
     """The sum of squares of each row."""
     return np.einsum("ij,ij->i", matrix, matrix)
+
+
+def concentration(products: Array, total: float) -> float:
+    """tr S² over the square of a total such as tr S, for a symmetric S."""
+    return float(row_squares(products).sum() / total / total)

@@ -109,6 +109,14 @@ class BandedGrid(Grid):
     def column_sums(self, values: Array) -> Array:
         return np.asarray(self._sums(COLUMNS, Grid.column_sums, [values], _NUMBERS))
 
+    def column_squares(self, weights: Array, values: Array, about: Array | None = None) -> Array:
+        arguments = [weights, values, about]
+        return np.asarray(self._sums(COLUMNS, Grid.column_squares, arguments, _NUMBERS))
+
+    def standardized(self, values: Array, centres: Array, scales: Array) -> Array:
+        units = self._given(COLUMNS, centres), self._given(COLUMNS, scales)
+        return self._by_cell(Grid.standardized, values, *units, like=_NUMBERS)
+
     def column_range(self, values: Array) -> Range:
         if self.long == ROWS:
             return lazy.merged(Grid.column_range, [self.bands, values], Range.union)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 import numpy as np
 
 from tracereg.linalg.arrays import Array, Indices, Mask, Values
-from tracereg.linalg.compiled import run_in_slices
+from tracereg.linalg.compiled import compiled, run_in_slices
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -153,7 +153,7 @@ class Grid:
         return np.repeat(values, self.row_counts)
 
     def at_columns(self, values: Values) -> Values:
-        return cast(Values, values.take(self.column))
+        return cast(Values, values[self.column])
 
     def row_sums(self, values: Array) -> Array:
         sums = np.zeros(self.shape[0])
@@ -163,6 +163,18 @@ class Grid:
 
     def column_sums(self, values: Array) -> Array:
         return _sums(self.column, values, self.shape[1])
+
+    def column_squares(self, weights: Array, values: Array, about: Array | None = None) -> Array:
+        """``column_sums(weights * (values - about) ** 2)``, without its temporaries."""
+        sums = np.zeros(self.shape[1])
+        compiled(_add_squares)(self.column, weights, values, about, sums)
+        return sums
+
+    def standardized(self, values: Array, centres: Array, scales: Array) -> Array:
+        """By each column's centre and scale."""
+        result = np.empty(len(values))
+        compiled(_standardize)(self.column, values, centres, 1 / scales, result)
+        return result
 
     def column_range(self, values: Array) -> Range:
         return Range.of(self.column, values, self.shape[1])
@@ -188,8 +200,13 @@ class Grid:
     def products(self, left: Array, right: Array) -> Array:
         """``left @ right.T`` at the observations."""
         if self.dense:
-            return (left @ right.T).take(self.flat)
+            return (left @ right.T).ravel()[self.flat]
         return products_at(self.row, self.column, left, right)
+
+    def residuals(self, values: Array, left: Array, right: Array) -> Array:
+        """The values less the `products`, whose memory they take over."""
+        products = self.products(left, right)
+        return np.subtract(values, products, out=products)
 
 
 @dataclass(frozen=True)
@@ -232,7 +249,30 @@ def cell_order(row: Indices, column: Indices, shape: tuple[int, int]) -> Indices
 
 
 def _sums(groups: Indices, values: Array, count: int) -> Array:
-    return np.asarray(np.bincount(groups, values, count), float)
+    sums = np.zeros(count)
+    compiled(_add_up)(groups, np.asarray(values, float), sums)
+    return sums
+
+
+def _add_up(groups: Indices, values: Array, sums: Array) -> None:
+    """Twice as fast as ``np.bincount``, which first checks and converts the groups."""
+    for cell in range(len(groups)):
+        sums[groups[cell]] += values[cell]
+
+
+def _add_squares(
+    column: Indices, weights: Array, values: Array, about: Array | None, sums: Array
+) -> None:
+    for cell in range(len(column)):
+        value = values[cell] if about is None else values[cell] - about[cell]
+        sums[column[cell]] += weights[cell] * value * value
+
+
+def _standardize(
+    column: Indices, values: Array, centres: Array, factors: Array, result: Array
+) -> None:
+    for cell in range(len(column)):
+        result[cell] = (values[cell] - centres[column[cell]]) * factors[column[cell]]
 
 
 def products_at(row: Indices, column: Indices, left: Array, right: Array) -> Array:

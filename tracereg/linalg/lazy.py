@@ -12,7 +12,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from itertools import starmap
 from operator import add, itemgetter
 from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
 
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 AnyArray: TypeAlias = NDArray[np.generic]
 Answer = TypeVar("Answer", bound=AnyArray | tuple[AnyArray, ...])
+
+# So many tasks are served by one process directly, as each step between would add its delay.
+_FEW = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,13 +223,12 @@ def merged(job: Callable[..., T], arguments: Sequence[object], merge: Callable[[
 
 def merge_tree(tasks: Sequence[Delayed], merge: Callable[[T, T], T]) -> T:
     """The shape of the tree is fixed, so the result does not depend on who computes what."""
-    from dask import delayed
+    from dask import compute, delayed
 
-    merger = delayed(merge)
-    while len(tasks) > 1:
-        pairs = [tasks[start : start + 2] for start in range(0, len(tasks), 2)]
-        tasks = [merger(*pair) if len(pair) == 2 else pair[0] for pair in pairs]
-    return tasks[0].compute()
+    merger = delayed(partial(reduce, merge))
+    while len(tasks) > _FEW:
+        tasks = [merger(tasks[start : start + _FEW]) for start in range(0, len(tasks), _FEW)]
+    return reduce(merge, compute(*tasks))
 
 
 def held_parts(
@@ -254,6 +257,10 @@ def _tasks(job: Callable[..., object], arguments: Sequence[object]) -> list[Dela
         sources[id(value)] = value.pieces
         return _Stored(list(sources).index(id(value)))
 
-    # What all bands share is a task of its own, so that it travels once to each worker.
-    recipe = delayed(_Call(job, list(map(step, arguments))), traverse=False)
-    return list(map(partial(delayed(_Call.evaluate), recipe), *sources.values()))
+    recipe = _Call(job, list(map(step, arguments)))
+    bands = list(zip(*sources.values(), strict=True))
+    if len(bands) <= _FEW:
+        return list(starmap(delayed(recipe.evaluate), bands))
+    # What all bands share is a task of its own, so that it travels only once to each worker.
+    shared = delayed(recipe, traverse=False)
+    return list(starmap(partial(delayed(_Call.evaluate), shared), bands))

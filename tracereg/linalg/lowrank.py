@@ -10,7 +10,7 @@ import numpy as np
 from tracereg.linalg.aliasing import column_norms
 from tracereg.linalg.arrays import Array
 from tracereg.linalg.columns import Columns
-from tracereg.linalg.factor import compress
+from tracereg.linalg.factor import compress, cross_products
 
 # From this size on, the eigenvectors of the cross-products are much faster to find than the SVD.
 _WORTH_SQUARING = 16
@@ -78,7 +78,7 @@ def left_singular(matrix: Array) -> LeftSingular:
 def _by_squaring(matrix: Array) -> LeftSingular | None:
     """Several times faster, and given up unless every value keeps enough digits."""
     is_tall = matrix.shape[0] > matrix.shape[1]
-    squares, vectors = np.linalg.eigh(matrix.T @ matrix if is_tall else matrix @ matrix.T)
+    squares, vectors = np.linalg.eigh(cross_products(matrix if is_tall else matrix.T))
     # The vectors of the longer side lose orthogonality as the square of the condition number.
     if not squares[0] > (_WELL_CONDITIONED if is_tall else _BARELY_CONDITIONED) * squares[-1]:
         return None

@@ -11,9 +11,10 @@ from scipy.linalg import solve_triangular
 
 from tracereg.linalg.aliasing import column_norms, independent_columns, negligible
 from tracereg.linalg.arrays import Array, Indices, divide_or_zero
+from tracereg.linalg.columns import chunks
 from tracereg.linalg.factor import Factor, cross_products
 from tracereg.linalg.lowrank import LowRank, left_singular
-from tracereg.linalg.threads import serial_blas
+from tracereg.linalg.threads import parallel_map, pieces, serial_blas
 
 # Residuals below this share of each response's norm make a perfect fit.
 _PERFECT_FIT = 1e-6
@@ -141,9 +142,14 @@ class Projection:
         factors = divide_or_zero(deviations, self.deviations)
         scaled = self.predictors * factors
         left, values = left_singular(scaled)
-        right = (left.T / values[:, None]) @ scaled
-        right *= factors
-        return LowRank(left, values, right.T)
+        to_right = left.T / values[:, None]
+
+        def overwrite(part: slice) -> None:
+            for columns in chunks(part.stop, 4 * len(left), least=64, start=part.start):
+                np.multiply(to_right @ scaled[:, columns], factors[columns], out=scaled[:, columns])
+
+        parallel_map(overwrite, pieces(len(factors), len(left) * scaled.size, most=2))
+        return LowRank(left, values, scaled.T)
 
     @cached_property
     def standardized(self) -> LowRank:

@@ -134,7 +134,7 @@ def observed_table(block: Block) -> Array:
     cells = Cells.of(block, Working(block.response, block.weights))
     grid = cells.grid
     table = np.full(grid.shape, np.nan)
-    table[grid.row, grid.column] = cells.value
+    table.ravel()[grid.flat] = cells.value
     if grid.repeats.any():
         first = np.flatnonzero(~grid.repeats)
         sums = np.add.reduceat(cells.weight * cells.value, first)

@@ -210,6 +210,6 @@ def _iterate(start: Solution, state: State, search: RankSearch, options: Options
 def _change(table: Table, before: State, state: State) -> float:
     """How far the fitted values or the noise levels have moved, in units of the noise."""
     cells = table.cells
-    squares = cells.grid.column_sums(cells.weight * (state.resid - before.resid) ** 2)
+    squares = cells.grid.column_squares(cells.weight, state.resid, before.resid)
     of_fit = np.sqrt(squares @ (1 / state.noise) / len(state.resid))
     return float(max(of_fit, abs(np.log(state.noise / before.noise).mean())))

@@ -68,7 +68,7 @@ def complete_estimate(found: TableFit, cells: Cells, options: Options) -> Estima
         values[0] += detail.level
     fitted = fitted_values(detail, slopes.values, cells)
 
-    unexplained = grid.column_sums(cells.weight * (cells.value - fitted) ** 2)
+    unexplained = grid.column_squares(cells.weight, cells.value, fitted)
     variances = found.noise_variances
     if variances is None:
         scale = unexplained.sum() / len(fitted) if options.scale is None else options.scale
@@ -136,7 +136,7 @@ def _level_variance(cells: Cells, columns: Side, variances: Array) -> float:
 
 def _rsquared_within(cells: Cells, unexplained: Array, scale: Array) -> float:
     """In each column's own scale, so that no column's units decide the figure."""
-    centred = cells.value - cells.grid.at_columns(cells.column_means(cells.value))
-    within = cells.grid.column_sums(cells.weight * centred**2)
+    means = cells.grid.at_columns(cells.column_means(cells.value))
+    within = cells.grid.column_squares(cells.weight, cells.value, means)
     precisions = scale[:-1] ** -2
     return share_explained(float(unexplained @ precisions), float(within @ precisions))

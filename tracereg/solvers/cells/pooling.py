@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import digamma, zeta
+from scipy.special import digamma
 
 from tracereg.linalg.arrays import EPS, Array, Mask
 from tracereg.solvers.cells.cells import Cells, Effects
@@ -41,7 +41,7 @@ def column_units(cells: Cells, values: Array, effects: Effects) -> Units:
     if not effects.columns:
         means = np.full(len(means), cells.mean(values) * effects.rows)
     centred = values - grid.at_columns(means)
-    squares = cells.column_means(centred**2) * counts
+    squares = grid.column_squares(cells.weight, centred) * counts / cells.column_weights
     squares[squares <= counts * (counts * EPS * means) ** 2] = 0  # Rounding in a constant column.
     variance = _pooled_variances(squares, counts - float(effects.columns), means)
     errors = variance / counts
@@ -112,7 +112,7 @@ def _trend(squares: Array, df: Array, known: Mask, predictor: Array) -> _Trend:
     """Weighted least squares on the ``known`` columns, with a slope between −1 and 0."""
     # Unbiased estimates of the log variances, and their sampling variances.
     logs = np.log(squares[known] / 2) - digamma(df[known] / 2)
-    errors = zeta(2, df[known] / 2)
+    errors = _trigamma(df[known] / 2)
     weights = 1 / (errors + _ASSUMED_VARIANCE)
     weights /= weights.sum()
     predictor = predictor - weights @ predictor[known]
@@ -127,3 +127,9 @@ def _trend(squares: Array, df: Array, known: Mask, predictor: Array) -> _Trend:
     posterior_variances = np.full(len(df), between)
     posterior_variances[known] *= errors / (between + errors)
     return _Trend(line, between, posterior_means, posterior_variances)
+
+
+def _trigamma(x: Array) -> Array:
+    """To five digits, which is ample for a sampling variance. SciPy's takes ten times as long."""
+    shifted = 1 / (x + 2.5)
+    return 1 / x**2 + 1 / (x + 1) ** 2 + 1 / (x + 2) ** 2 + shifted * (1 - shifted**2 / 12)

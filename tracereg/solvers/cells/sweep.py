@@ -101,9 +101,9 @@ class Response:
     def of(cls, table: Table, values: Array) -> Response:
         cells = table.cells
         units = table.units
-        values = (values - cells.grid.at_columns(units.centre)) / cells.grid.at_columns(units.scale)
-        weighted = cells.weight * values
-        return cls(values, cells.grid.matrix(weighted), cells.grid.column_sums(weighted * values))
+        values = cells.grid.standardized(values, units.centre, units.scale)
+        weighted = cells.grid.matrix(cells.weight * values)
+        return cls(values, weighted, cells.grid.column_squares(cells.weight, values))
 
 
 @dataclass(frozen=True)
@@ -169,17 +169,17 @@ def sweep(table: Table, response: Response, state: State) -> State:
     gram = held(table.weights.T @ rows.moments)
     shift = held(response.weighted.T @ rows.mean)
     columns = _column_posteriors(table, gram, shift, state)
-    resid = held(response.values - table.cells.grid.products(rows.mean, columns.mean))
+    resid = held(table.cells.grid.residuals(response.values, rows.mean, columns.mean))
     fitted_part = linewise(_expected_change, gram, shift, columns.mean, columns.moments)
     expected_squares = response.column_squares + np.asarray(fitted_part)
-    noise = _noise(table, resid, expected_squares, state.noise)
+    noise = _noise(table, resid, expected_squares, state)
     misfit = expected_squares @ (1 / noise) + table.cells.grid.column_counts @ np.log(noise)
     return State(rows, columns, _priors(table, rows, columns), noise, resid, float(misfit))
 
 
 def _expected_change(gram: Array, shift: Array, mean: Array, moments: Array) -> Array:
     """What the fit adds to a column's sum of squares: E Σ_i w_ij (η_ij² − 2 y_ij η_ij)."""
-    squares = (gram * moments) @ triangle(shift.shape[1]).multiplicity
+    squares = np.einsum("jt,jt,t->j", gram, moments, triangle(shift.shape[1]).multiplicity)
     return squares - 2 * np.einsum("jk,jk->j", shift, mean)
 
 
@@ -251,16 +251,18 @@ def _column_posteriors(table: Table, gram: Array, shift: Array, state: State) ->
     return linewise(posteriors, gram, shift, state.noise, of_level, prior_shift)
 
 
-def _noise(table: Table, resid: Array, expected_squares: Array, noise: Array) -> Array:
+def _noise(table: Table, resid: Array, expected_squares: Array, before: State) -> Array:
     if table.scale is not None:
         return np.maximum(table.scale / table.units.scale**2, NOISE_FLOOR)
     grid = table.cells.grid
-    squares = grid.column_sums(table.cells.weight * resid**2)
-    leverage = np.maximum(expected_squares - squares, 0) / noise
+    squares = grid.column_squares(table.cells.weight, resid)
+    leverage = np.maximum(expected_squares - squares, 0) / before.noise
     df = residual_df(grid.column_counts, leverage)
     updated = np.maximum(pooled_noise(squares, df, table.log_variance), NOISE_FLOOR)
+    if np.isinf(before.misfit):  # The noise before the first sweep is only a guess.
+        return updated
     # Rises are damped: in a tiny table the update can swing between two values for ever.
-    return np.minimum(updated, np.sqrt(updated * noise))
+    return np.minimum(updated, np.sqrt(updated * before.noise))
 
 
 def residual_df(counts: Indices, leverage: Array) -> Array:

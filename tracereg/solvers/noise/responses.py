@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
 from scipy import special
 
-from tracereg.linalg.arrays import Array
+from tracereg.linalg.arrays import Array, concentration
 from tracereg.linalg.projection import Projection
 
 _LEAST_SPREAD_RATIO = 4
@@ -18,7 +17,7 @@ def white_pvalue(projection: Projection, kurtosis: float) -> float:
     if len(norms) < 2 or (norms <= projection.response_floor[varying]).all():
         return 1.0
     df = projection.df / max(kurtosis, 1)
-    spread = float(np.sum((projection.residual_products / (norms @ norms)) ** 2))
+    spread = concentration(projection.residual_products, norms @ norms)
     return min(2 * min(_equal_variances(norms, df), _sphericity(spread, len(norms), df)), 1.0)
 
 

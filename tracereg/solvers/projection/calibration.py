@@ -25,7 +25,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigvalsh
 
-from tracereg.linalg.arrays import EPS, TIED, Array
+from tracereg.linalg.arrays import EPS, TIED, Array, concentration
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.edges import ColouredEdge, coloured_edge, largest_share_quantile, white_edge
 from tracereg.linalg.projection import Projection
@@ -57,9 +57,10 @@ _LARGE_SAMPLE = 1000
 # Above this many residual cells, eigenvalues are computed only for components in doubt.
 _CHEAP_EIGENVALUES = 20_000
 # From this size on, eigenvalues are computed in single precision, and not at all if their spread is
-# below this.
+# below this, plus so many of its standard errors in white noise, which are 2 / df.
 _LARGE_MATRIX = 200
 _AS_GOOD_AS_WHITE = 0.002
+_STANDARD_ERRORS = 2
 _FLIPS = 299
 # Residual sums of squares are at least the squared rounding floor over this, and so never zero.
 _BELOW_FLOOR = 1e6
@@ -212,8 +213,8 @@ def _noise_eigenvalues(spectrum: Spectrum, kept: int) -> Array:
     total = products.trace()
     if len(products) >= _LARGE_MATRIX and total > spectrum.floor**2:
         # The variance of the eigenvalues over their squared mean needs none of them.
-        spread = len(values) * (np.sum((products / total) ** 2) - 1 / df) - 1
-        if spread < _AS_GOOD_AS_WHITE:
+        spread = len(values) * (concentration(products, total) - 1 / df) - 1
+        if spread < _AS_GOOD_AS_WHITE + _STANDARD_ERRORS * 2 / df:
             return values + total / df / len(values)
     found = _approximate_eigenvalues(products)[::-1][: min(len(values), df)]
     values[: len(found)] = np.maximum(found, spectrum.floor**2 / _BELOW_FLOOR) / df

@@ -284,7 +284,7 @@ def _errors(candidates: Candidates) -> Array:
     hard = along_kept + along_dropped
     # A soft cut at d takes (d / d_j)² of each kept component's fit away.
     inverse = 1 / np.maximum(squares, _RELATIVE_FLOOR * squares[:, :1] + _ABSOLUTE_FLOOR)
-    cut = np.pad(squares, [(0, 0), (0, 1)])
+    cut = np.column_stack([squares, np.zeros(len(squares))])
     quadratic = cut**2 * _running_sums(inverse**2 * _dots(fit, fit))
     linear = 2 * cut * _running_sums(inverse * _dots(fit, error))
     return np.stack([hard, hard + (quadratic - linear)], axis=1)
@@ -297,4 +297,6 @@ def _dots(first: Array, second: Array) -> Array:
 
 def _running_sums(values: Array) -> Array:
     """Sums of the first 0, 1, 2, ... entries of each row."""
-    return np.pad(np.cumsum(values, axis=1), [(0, 0), (1, 0)])
+    sums = np.zeros((len(values), values.shape[1] + 1))
+    np.cumsum(values, axis=1, out=sums[:, 1:])
+    return sums

@@ -22,12 +22,7 @@ from tracereg.solvers.projection.spectrum import Components, Spectrum, SumsOfSqu
 
 
 def sums_of_squares(observed: Projection, matrix: Factors, fitted_on: Projection) -> SumsOfSquares:
-    scores = observed.predictors @ matrix.left
-    loadings = matrix.right.T
-    # A ridge fit's scores are not orthogonal. Each cross term goes to the later component.
-    overlap = scores.T @ scores
-    overlap = 2 * np.tril(overlap, -1) + np.diag(overlap.diagonal())
-    by_component = loadings * (2 * scores.T @ observed.projected - overlap @ loadings)
+    by_component = _by_component(observed, observed.predictors @ matrix.left, matrix.right)
     total = observed.response_norms**2
     by_covariates = column_norms(observed.response[: observed.covariate_rank]) ** 2
     lost = _lost_to_filter(observed, matrix, fitted_on)
@@ -40,6 +35,13 @@ def sums_of_squares(observed: Projection, matrix: Factors, fitted_on: Projection
         else:
             by_covariates = by_covariates - of_mean
     return SumsOfSquares(total, by_covariates, by_component, lost)
+
+
+def _by_component(observed: Projection, scores: Array, loadings: Array) -> Array:
+    # A ridge fit's scores are not orthogonal. Each cross term goes to the later component.
+    overlap = scores.T @ scores
+    overlap = 2 * np.tril(overlap, -1) + np.diag(overlap.diagonal())
+    return loadings.T * (2 * scores.T @ observed.projected - overlap @ loadings.T)
 
 
 def predictors_span_constant(projection: Projection) -> bool:
@@ -86,7 +88,7 @@ def rsquared_by_rank(spectrum: Spectrum, observed: Projection, components: Compo
     squares = components.squares
     per_unit = _share_per_unit(spectrum, squares.total)
     kept = squares.by_component @ per_unit
-    added = np.r_[kept, _dropped_shares(spectrum, observed, len(kept))]
+    added = np.r_[kept, _dropped_shares(spectrum, observed, per_unit, len(kept))]
     return np.r_[0, np.cumsum(added)] - np.sum(squares.lost * per_unit)
 
 
@@ -100,16 +102,18 @@ def _share_per_unit(spectrum: Spectrum, total: Array) -> Array:
     return weights / (weights @ total or np.inf)
 
 
-def _dropped_shares(spectrum: Spectrum, observed: Projection, rank: int) -> Array:
+def _dropped_shares(spectrum: Spectrum, observed: Projection, per_unit: Array, rank: int) -> Array:
     is_filtered = _is_filtered(spectrum.projection, observed)
     if not (spectrum.ridge or spectrum.scaling_name or is_filtered) and observed.constant is None:
-        per_unit = _share_per_unit(spectrum, observed.response_norms**2)
         return spectrum.values[rank:] ** 2 * per_unit[0]
     usable = spectrum.usable
-    full = Factors(spectrum.coefficients(usable), spectrum.scaling.loadings(spectrum.right(usable)))
-    squares = sums_of_squares(observed, full, fitted_on=observed)
+    if is_filtered:
+        scores = observed.predictors @ spectrum.coefficients(usable)
+    else:
+        scores = spectrum.scores(usable)
+    loadings = spectrum.scaling.loadings(spectrum.right(usable))
     added = np.zeros(len(spectrum.values))
-    added[:usable] = squares.by_component @ _share_per_unit(spectrum, squares.total)
+    added[:usable] = _by_component(observed, scores, loadings) @ per_unit
     return added[rank:]
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from scipy import special
 
 from tracereg.linalg.aliasing import column_norms
-from tracereg.linalg.arrays import EPS, Array
+from tracereg.linalg.arrays import EPS, Array, concentration
 from tracereg.solvers.projection.spectrum import Spectrum
 
 # A share of the total below this is lost when the kept part is subtracted.
@@ -82,19 +82,19 @@ def remainder(spectrum: Spectrum, kept: int) -> Remainder:
         totals = whitened_totals(spectrum, kept)
         total = float(totals.trace())
         terms = squares / (spectrum.df + squares)
-        concentration = float(np.sum(totals**2)) / total**2
+        spread = concentration(totals, total)
     else:
         products = spectrum.residual_products_beyond(kept)
         total = max(float(products.trace()), LOST_IN_SUBTRACTION * spectrum.rss[-1]) + squares.sum()
         terms = squares
         shares = squares / total
         crossed = shares @ _noise_along(spectrum, kept, float(products.trace())) / total
-        concentration = float(np.sum((products / total) ** 2) + 2 * crossed + shares @ shares)
+        spread = concentration(products, total) + float(2 * crossed + shares @ shares)
     rows = spectrum.k - kept
     n = rows + spectrum.df
     # The variance of the share, over the greatest that a share with its mean can have. It follows
-    # from the ``concentration`` tr T² / (tr T)² of the products T of all n rows.
-    relative_variance = 2 * max(n * concentration - 1, LOST_IN_SUBTRACTION) / ((n - 1) * (n + 2))
+    # from the ``spread`` tr T² / (tr T)² of the products T of all n rows.
+    relative_variance = 2 * max(n * spread - 1, LOST_IN_SUBTRACTION) / ((n - 1) * (n + 2))
     responses = 2 * (1 / relative_variance - 1) / n
     return Remainder(terms, total, df=responses * rows, noise_df=responses * spectrum.df)
 

@@ -143,6 +143,11 @@ class Spectrum:
         basis = self.ridge.basis
         return basis.right @ (fitted / np.sqrt(basis.values**2 + self.ridge.penalty)[:, None])
 
+    def scores(self, rank: int) -> Array:
+        """The predictors times those, k x rank."""
+        fitted = self.damping[:, None] * self.left[:, :rank] * self.values[:rank]
+        return self.ridge.basis.left @ fitted if self.ridge else fitted
+
     @property
     def damping(self) -> Array:
         """What the ridge penalty multiplies each row of the target by."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
@@ -36,33 +38,36 @@ def project_strips(
     norms = np.empty(q)
     residual_norms = np.empty(q)
 
-    def project_some(part: slice) -> Array:
+    def project_strip(span: slice) -> Array:
         """Fill in these responses, and give the products of their rows, plain and standardized."""
-        products = np.zeros((2, k + count, k + count))
-        for span in chunks(part.stop, 2 * count, least=count, start=part.start):
-            strip = response.narrowed(span)
-            # Subtracting a row first makes a constant response exactly zero.
-            first_row = strip.read(slice(0, 1))[0] * constant
-            rows = np.empty((k + count, strip.width), order=strip.order)
-            residual = strip.read(slice(None), first_row, out=rows[k:])
-            if weights is not None:
-                residual *= roots
-            coordinates = basis.T @ residual
-            residual -= np.matmul(basis, coordinates, out=np.empty_like(residual))
-            mean[span] = first_row + to_mean @ coordinates[:constant]
-            projected[:, span] = coordinates[constant:]
-            rows[:k] = projected[design_only.covariate_rank :, span]
-            residual_norms[span] = column_norms(residual)
-            sizes = np.hypot(column_norms(projected[:, span]), residual_norms[span])
-            varies = sizes > negligible(sizes, np.sqrt(design_only.weight) * np.abs(mean[span]))
-            norms[span] = sizes * varies
-            products[0] += rows @ rows.T
-            rows *= np.sqrt(count - constant) / np.where(varies, sizes, np.inf)
-            products[1] += rows @ rows.T
+        strip = response.narrowed(span)
+        # Subtracting a row first makes a constant response exactly zero.
+        first_row = strip.read(slice(0, 1))[0] * constant
+        rows = np.empty((k + count, strip.width), order=strip.order)
+        residual = strip.read(slice(None), first_row, out=rows[k:])
+        if weights is not None:
+            residual *= roots
+        coordinates = basis.T @ residual
+        residual -= np.matmul(basis, coordinates, out=np.empty_like(residual))
+        mean[span] = first_row + to_mean @ coordinates[:constant]
+        projected[:, span] = coordinates[constant:]
+        rows[:k] = projected[design_only.covariate_rank :, span]
+        residual_norms[span] = column_norms(residual)
+        sizes = np.hypot(column_norms(projected[:, span]), residual_norms[span])
+        varies = sizes > negligible(sizes, np.sqrt(design_only.weight) * np.abs(mean[span]))
+        norms[span] = sizes * varies
+        products = np.empty((2, k + count, k + count))
+        np.matmul(rows, rows.T, out=products[0])
+        rows *= np.sqrt(count - constant) / np.where(varies, sizes, np.inf)
+        np.matmul(rows, rows.T, out=products[1])
         return products
 
+    def project_some(part: slice) -> Array:
+        spans = chunks(part.stop, 2 * count, least=count, start=part.start)
+        return reduce(iadd, map(project_strip, spans))
+
     parts = pieces(q, 2 * count**2 * q, most=4 if q > 8 * count else 2)
-    products = np.sum(parallel_map(project_some, parts), axis=0)
+    products = reduce(iadd, parallel_map(project_some, parts))
     return replace(
         design_only,
         mean=np.r_[design_only.mean[: layout.width], mean],
