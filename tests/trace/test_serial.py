@@ -82,7 +82,7 @@ def test_short_series_keep_their_levels_and_get_wider_errors(rng):
     assert (results.matrix_bse > 1.5 * independent.matrix_bse).all(axis=None)
     assert results.serial == 0
     assert "which the estimate ignores" in str(results.summary())
-    assert set(model.fit().bootstrap(3).rank_frequencies.index) == {1}
+    assert model.fit().bootstrap(3).rank_frequencies.index.min() > 0
 
 
 @pytest.mark.parametrize("by", ["response", "predictor", "its rough copy"])

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 # Reads an axis's labels from the user's table.
 LabelReaders: TypeAlias = Mapping[Axis, Callable[[Table], pd.Series]]
 
+# Up to so many partitions, Dask's shuffle by plain tasks has one stage, and is then the faster.
+_ONE_STAGE = 32
+
 
 class _Lines(NamedTuple):
     """The distinct labels of an axis, in the user's own type, and the observations of each."""
@@ -68,7 +71,7 @@ class DaskTableRows(DaskRows):
         return self.row_labels if axis == "row" else self.column_labels
 
     def regrouped(self, job: Callable[[Block], Records], count: int) -> list[Delayed]:
-        """By Dask's own shuffle, which goes through the workers' disks."""
+        """By Dask's own shuffle. On a cluster, a large one goes through the workers' disks."""
         from dask.dataframe import from_delayed
 
         as_frame = partial(_as_frame, job)
@@ -77,7 +80,9 @@ class DaskTableRows(DaskRows):
         if count == 1:
             frame = frame.repartition(npartitions=1)
         else:
-            frame = frame.set_index("code0", divisions=list(range(count + 1)), drop=False)
+            method = "tasks" if max(frame.npartitions, count) <= _ONE_STAGE else None
+            divisions = list(range(count + 1))
+            frame = frame.set_index("code0", drop=False, divisions=divisions, shuffle_method=method)
         return list(map(delayed(_as_records), frame.to_delayed()))
 
 

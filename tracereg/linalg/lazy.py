@@ -10,8 +10,10 @@ brings all bands to the caller, and NumPy's other functions refuse them.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import starmap
 from operator import add, itemgetter
@@ -128,10 +130,8 @@ def held(values: Values) -> Values:
     """Computed once, and kept where it is computed. Dask computes a lost band again."""
     if not isinstance(values, Banded) or values.job is None:
         return values
-    import dask
-
-    pieces = dask.persist(*_tasks(values.job, values.arguments))
-    return cast(Values, replace(values, pieces=pieces, job=None, arguments=()))
+    pieces = _persisted(_tasks(values.job, values.arguments))
+    return stored(values.lengths, cast(Values, values.like), pieces)
 
 
 def linewise(job: Callable[..., Answer], *arrays: AnyArray) -> Answer:
@@ -211,9 +211,7 @@ def per_band(
 
 def each(job: Callable[..., T], arguments: Sequence[object]) -> list[T]:
     """The job's answer for each band."""
-    import dask
-
-    return list(dask.compute(*_tasks(job, arguments)))
+    return _computed(_tasks(job, arguments))
 
 
 def merged(job: Callable[..., T], arguments: Sequence[object], merge: Callable[[T, T], T]) -> T:
@@ -223,21 +221,44 @@ def merged(job: Callable[..., T], arguments: Sequence[object], merge: Callable[[
 
 def merge_tree(tasks: Sequence[Delayed], merge: Callable[[T, T], T]) -> T:
     """The shape of the tree is fixed, so the result does not depend on who computes what."""
-    from dask import compute, delayed
+    from dask import delayed
 
     merger = delayed(partial(reduce, merge))
     while len(tasks) > _FEW:
         tasks = [merger(tasks[start : start + _FEW]) for start in range(0, len(tasks), _FEW)]
-    return reduce(merge, compute(*tasks))
+    return reduce(merge, _computed(tasks))
 
 
 def held_parts(
     tasks: Sequence[Delayed], getters: Sequence[Callable[..., object]]
 ) -> list[list[Delayed]]:
     """For each getter, its part of every task's answer, held apart from the rest."""
+    from dask import delayed
+
+    parts = _persisted([delayed(getter)(task) for getter in getters for task in tasks])
+    return [parts[start : start + len(tasks)] for start in range(0, len(parts), len(tasks))]
+
+
+def _computed(tasks: Sequence[Delayed]) -> list[T]:
     import dask
 
-    return dask.persist([list(map(dask.delayed(getter), tasks)) for getter in getters])[0]
+    with _of_any_size():
+        return list(dask.compute(*tasks))
+
+
+def _persisted(tasks: Sequence[Delayed]) -> list[Delayed]:
+    import dask
+
+    with _of_any_size():
+        return list(dask.persist(*tasks))
+
+
+@contextmanager
+def _of_any_size() -> Iterator[None]:
+    """Dask warns of a graph over 10 MB, lest it hold the data. Ours hold parts of a fit."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
 
 
 def _shared_lengths(arrays: Sequence[object]) -> tuple[int, ...] | None:

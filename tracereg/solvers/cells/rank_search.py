@@ -27,6 +27,9 @@ NEARLY_CONVERGED = 3.0
 _MOST_CHANGE_TO_GROW = 0.5
 # Components that noise hid are looked for again once it has fallen to this share.
 _NOISE_FALL = 0.5
+# In a spectrum without a gap, each round lowers the noise enough to show another weak component or
+# two. The search ends when a round has multiplied the rank by no more than this.
+_LEAST_GROWTH = 1.25
 
 
 @dataclass
@@ -106,7 +109,10 @@ class RankSearch:
     def _grown(self, state: State, nearly_converged: bool) -> State:
         noise = float(np.exp(np.log(state.noise).mean()))
         noise_has_fallen = nearly_converged and noise < _NOISE_FALL * self.tried_noise
-        if not (state.rank > self.tried_rank or noise_has_fallen) or noise < EXACT:
+        has_grown = state.rank > self.tried_rank
+        if has_grown and state.rank <= _LEAST_GROWTH * self.tried_rank:
+            has_grown = components.stand_clear(self.table, state)
+        if not (has_grown or noise_has_fallen) or noise < EXACT:
             return state
         self.tried_rank = state.rank
         self.tried_noise = noise
