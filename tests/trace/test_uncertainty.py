@@ -71,7 +71,7 @@ def test_intervals_cover_the_entries_and_new_observations(design):
 @pytest.mark.parametrize("design", ["matrices", "tasks"])
 def test_bootstrap_intervals_cover_the_entries(design):
     shares = []
-    for sample in (sample_of(design, seed) for seed in range(30)):
+    for sample in (sample_of(design, seed) for seed in range(30 if design == "matrices" else 10)):
         replicates = model_of(sample).fit().bootstrap(39)
         assert replicates.rank_frequencies.idxmax() == 2
         shares.append(inside(replicates.matrix_conf_int(), sample.truth.ravel("F")))

@@ -17,7 +17,7 @@ def white_pvalue(projection: Projection, kurtosis: float) -> float:
     if len(norms) < 2 or (norms <= projection.response_floor[varying]).all():
         return 1.0
     df = projection.df / max(kurtosis, 1)
-    spread = concentration(projection.residual_products, norms @ norms)
+    spread = concentration(projection.residual_products, float(norms @ norms))
     return min(2 * min(_equal_variances(norms, df), _sphericity(spread, len(norms), df)), 1.0)
 
 

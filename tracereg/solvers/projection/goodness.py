@@ -107,6 +107,7 @@ def _dropped_shares(spectrum: Spectrum, observed: Projection, per_unit: Array, r
     if not (spectrum.ridge or spectrum.scaling_name or is_filtered) and observed.constant is None:
         return spectrum.values[rank:] ** 2 * per_unit[0]
     usable = spectrum.usable
+    scores: Array
     if is_filtered:
         scores = observed.predictors @ spectrum.coefficients(usable)
     else:
