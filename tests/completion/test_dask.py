@@ -79,6 +79,21 @@ def test_gives_the_in_memory_fit(cells, formula, options):
     assert_same(*both(formula, cells, **options), cells)
 
 
+def test_many_bands_are_merged_by_the_workers(cells, monkeypatch):
+    monkeypatch.setattr(lazy, "_FEW", 2)
+    assert_same(*both("y ~ lowrank(user, item)", cells, rank=1, tol=0.1), cells)
+
+
+@pytest.mark.parametrize("change", [lambda x: x[:-9], lambda x: x.assign(user=x.user + 1)])
+def test_a_frame_that_changes_is_refused(cells, change, tmp_path):
+    cells.to_pickle(path := tmp_path / "cells")
+    frame = dd.from_map(pd.read_pickle, [path], meta=cells[:0])
+    model = tr.MatrixCompletion.from_formula("y ~ lowrank(user, item)", frame)
+    change(cells).to_pickle(path)
+    with pytest.raises(ValueError, match="other cells when it was read again"):
+        model.fit()
+
+
 def test_a_narrow_table(cells):
     """It is restarted, and dense, so it is the low-rank fit that is compared."""
     data = cells.assign(item=cells.item % 4)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate
+from operator import call
 from typing import TYPE_CHECKING, Generic, NamedTuple, NoReturn, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -132,7 +133,8 @@ class DaskRows:
 
     def _tasks(self, job: Callable[[MemoryRows], object]) -> list[Delayed]:
         # The job and the encoder may hold a whole fit, which is to reach each worker only once.
-        run = delayed(partial(partial, _run, job, self.encode, dict(self.groups)))()
+        shared = delayed(partial(_run, job, self.encode, dict(self.groups)))
+        run = partial(delayed(call), shared)
         sizes = [count.complete for count in self._counts] or [0] * len(self._pieces)
         starts = accumulate(sizes[:-1], initial=0)
         return [run(piece, start) for piece, start in zip(self._pieces, starts, strict=True)]

@@ -22,20 +22,13 @@ from tracereg.formula.design import Design
 from tracereg.formula.new_rows import PREDICTING, read_by_name
 
 
-def read_any_cells(design: Design, cells: UserData) -> LabelledRows:
-    """Cells in a Dask frame stay there."""
-    if not is_dask(cells):
-        return read_cells(design, cells)
-    rows = read_by_name(design, cells)
-    assert isinstance(rows, DaskRows)
-    encode = partial(among_labels, rows.encode, design.row_labels, design.column_labels)
-    return replace(rows, encode=encode)
-
-
-def read_cells(design: Design, cells: UserData, keep_labels: bool = False) -> MemoryRows:
+def read_cells(design: Design, cells: UserData, keep_labels: bool = False) -> LabelledRows:
     """With ``keep_labels``, cells that come without an index are indexed by their labels."""
     if is_dask(cells):
-        read_by_name(design, cells).in_memory("get_prediction()")
+        lazy = read_by_name(design, cells)
+        assert isinstance(lazy, DaskRows)
+        encode = partial(among_labels, lazy.encode, design.row_labels, design.column_labels)
+        return replace(lazy, encode=encode)
     names = [axis_name(design.row_labels, "row"), axis_name(design.column_labels, "column")]
     data = _as_frame(cells, names)
     if keep_labels and not isinstance(cells, pd.Series | Mapping) and not is_frame(cells):

@@ -1,8 +1,8 @@
 """A `Grid` whose cells are held by Dask's workers, in bands of whole lines of its longer side.
 
-Whatever has an entry for each cell is a `Banded` array, and so is a product that
-has a row for each line of the longer side. A band needs no other for those. For the shorter side,
-each band gives its share and the shares are added up.
+Whatever has an entry for each cell is a `Banded` array, and so is a product that has a row for
+each line of the longer side. A band needs no other for those. For the shorter side, each band gives
+its share and the shares are added up.
 """
 
 from __future__ import annotations

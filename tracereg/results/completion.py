@@ -18,7 +18,7 @@ from tracereg.data.labels import axis_name, lacks_label, locate
 from tracereg.data.rows import MemoryRows
 from tracereg.data.types import UserData
 from tracereg.estimates.table import TableDetail
-from tracereg.formula.new_cells import read_any_cells, read_cells, read_table_rows
+from tracereg.formula.new_cells import read_cells, read_table_rows
 from tracereg.inference import resampling
 from tracereg.inference.calibration import as_one_column, cell_units
 from tracereg.inference.treatment import steps_since_onset
@@ -145,7 +145,7 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
             One value for each cell, in order; NaN where a label or covariate is missing. It is lazy
             for a Dask frame.
         """
-        return self._predict(None if new is None else read_any_cells(self.design, new), which)
+        return self._predict(None if new is None else read_cells(self.design, new), which)
 
     def get_prediction(
         self, new: UserData = None, weights: UserData = None
@@ -166,7 +166,9 @@ class MatrixCompletionResults(Results[TableDetail, pd.Series]):
             Its ``summary_frame()`` has a row for each cell, under the labels of a frame's rows or
             else those of the cells. Its ``unseen`` marks cells in a line without observations.
         """
-        rows = None if new is None else read_cells(self.design, new, keep_labels=True)
+        rows = None
+        if new is not None:
+            rows = read_cells(self.design, new, keep_labels=True).in_memory("get_prediction()")
         prediction = self._prediction(rows, new, weights)
         index = prediction.predicted_mean.index
         is_unseen = np.zeros(len(index), bool)

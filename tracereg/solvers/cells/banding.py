@@ -28,6 +28,11 @@ if TYPE_CHECKING:
 # temporaries within a few hundred megabytes.
 CELLS_PER_BAND = 2_500_000
 
+_CHANGED = (
+    "The Dask frame gave other cells when it was read again. If it is random or its files are "
+    "being written, call persist() on it first."
+)
+
 
 def cells_of(rows: Rows, working: WorkingRule) -> Cells:
     if isinstance(rows, Block):
@@ -72,13 +77,15 @@ def _held_cells(
     import dask
 
     bands = list(map(dask.delayed(partial(_sorted, fields)), shapes, groups))
-    names = list(compress(["grid", "value", "weight", "with_offset", "exog"], [1, 1, *fields]))
+    names = ["grid", "value", *compress(["weight", "with_offset", "exog"], fields)]
     pieces = dict(zip(names, lazy.held_parts(bands, list(map(attrgetter, names))), strict=True))
 
     def part(name: str, *shape: int) -> Array:
         return lazy.stored(lengths, np.empty((0, *shape)), pieces[name])
 
     value = part("value")
+    if tuple(lazy.each(len, [value])) != lengths:
+        raise ValueError(_CHANGED)
     return Cells(
         grid=BandedGrid.of(pieces["grid"], long),
         value=value,
@@ -105,6 +112,8 @@ def _records(working: WorkingRule, long: int, edges: Indices, block: Block) -> R
     """The lines of the long side are numbered within their band."""
     asked = working(block)
     codes = [block.row_codes, block.column_codes]
+    if np.min(codes, initial=0) < 0:
+        raise ValueError(_CHANGED)
     band_of_line = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
     band = band_of_line[codes[long]]
     codes[long] = codes[long] - edges[band]
