@@ -52,6 +52,13 @@ def test_clean_data_seldom_lose_a_row(rng, shape):
     assert sum(fit.row_weights.all() for fit in fits) >= 9
 
 
+def test_spoiled_rows_at_regular_intervals_are_found_in_long_data(rng):
+    X = rng.normal(size=(20_000, 3))
+    Y = X @ rng.normal(size=(3, 2)) + rng.normal(size=(20_000, 2))
+    X[::5] += 12
+    assert RRR(Y, X).fit(robust=True).row_weights[::5].mean() < 0.01
+
+
 def test_the_fit_is_that_of_the_other_rows_and_names_these():
     sea = tr.datasets.elnino()
     sea.loc[1960, "Oct"] *= 10

@@ -19,7 +19,7 @@ import numpy as np
 from scipy.special import softmax
 
 from tracereg.core.families.family import quantile_in
-from tracereg.linalg.arrays import Array, Indices, divide_or_zero, row_squares
+from tracereg.linalg.arrays import Array, Indices, divide_or_zero, row_squares, thinned
 from tracereg.linalg.columns import chunks
 
 # Other levels share one code, as little could be learned about them.
@@ -87,7 +87,7 @@ class Category:
         votes for itself.
         """
         voters = np.flatnonzero(codes >= 0)
-        voters = voters[:: 1 + len(voters) // _MOST_VOTERS]
+        voters = thinned(voters, _MOST_VOTERS)
         ballots = np.eye(len(self.shares))[codes[voters]]
         others = np.nan_to_num(np.delete(table, self.columns, axis=1))
         others = divide_or_zero(others - others[voters].mean(axis=0), others[voters].std(axis=0))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from tracereg.linalg.arrays import EPS, Array, Indices, Mask, divide_or_zero, row_squares
+from tracereg.linalg.arrays import EPS, Array, Indices, Mask, divide_or_zero, row_squares, thinned
 from tracereg.linalg.columns import chunks
 from tracereg.linalg.threads import serial_blas
 
@@ -37,7 +37,7 @@ class Standardized(NamedTuple):
 
 
 def standardized(values: Array) -> Standardized:
-    some = values[:: 1 + len(values) // _ROWS_FOR_MEDIANS]
+    some = thinned(values, _ROWS_FOR_MEDIANS)
     if np.isnan(some).any():
         centres = np.ma.median(np.ma.masked_invalid(some), axis=0).filled(0)
         deviations = np.ma.median(np.ma.masked_invalid(np.abs(some - centres)), axis=0).filled(0)
@@ -147,7 +147,7 @@ def _outlyingness(values: Array) -> Array:
     if whitener is None:
         return distances(values, among=None)
     furthest = np.abs(filled).max(axis=1)
-    some = filled[:: 1 + len(values) // _DIRECTIONS] - mean
+    some = thinned(filled, _DIRECTIONS) - mean
     directions = whitener @ (some @ whitener).T
     for columns in chunks(directions.shape[1], len(values), least=8):
         scores = np.abs(standardized(filled @ directions[:, columns]).values)
