@@ -198,4 +198,8 @@ class LowRankImputer(base.OneToOneFeatureMixin, base.TransformerMixin, base.Base
 
 def _holes(table: pd.DataFrame) -> Mask:
     """Blank text is one too."""
-    return np.column_stack([trimmed(column).isna() for _, column in table.items()])
+    holes = table.isna().to_numpy(copy=True)
+    for position, dtype in enumerate(table.dtypes):
+        if dtype.kind == "O":
+            holes[:, position] = trimmed(table.iloc[:, position]).isna()
+    return holes
