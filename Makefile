@@ -27,9 +27,11 @@ docs: $(VENV)/.with-docs  ## Build the manual into site/
 bench: $(VENV)/.with-bench  ## Time every operation beside its peers; ONLY=word picks some, SMALL=1 is a dry run
 	$(BIN)/python -m benchmarks $(ONLY)
 
-$(BIN)/python:
+# uv installs several times faster than pip, on all cores.
+$(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
 
-$(VENV)/.with-%: setup.cfg pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+$(VENV)/.with-%: setup.cfg pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable ".[$*]"
 	@touch $@

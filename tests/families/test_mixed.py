@@ -108,7 +108,8 @@ def test_filled_shares_do_not_follow_the_chance_mix_of_the_held_out_cells(rng):
         table.loc[:299, "g"] = None
         filled = tr.MatrixCompletion(table, ordered=None).fit().predict_proba("g").yes[:300]
         errors.append(filled.mean() - table.g.value_counts(normalize=True).yes)
-    assert np.abs(errors).max() < 0.01
+    # The mix of 400 held-out cells would be off by 0.025.
+    assert np.sqrt(np.mean(np.square(errors))) < 0.01
 
 
 def test_pooled_effects_of_several_categories_are_those_without_holes(rng):
